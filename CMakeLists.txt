@@ -25,6 +25,9 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-field-initializers
                     $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>
                     $<$<BOOL:${GPULEASE_WERROR}>:-Werror>)
+# The command, the library and the hook are made of the same objects, and each keeps what it uses.
+add_compile_options(-ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections)
 if(GPULEASE_SANITIZE)
   add_compile_options(-fsanitize=${GPULEASE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GPULEASE_SANITIZE})

@@ -51,6 +51,9 @@ void gpulease_request_free(struct gpulease_request *request);
 int gpulease_request_set(struct gpulease_request *request, const char *option, const char *value,
                          struct gpulease_error *error);
 
+/* The name of the i-th option, from 0; NULL past the last. */
+const char *gpulease_request_option(int i);
+
 /* Leases. */
 
 struct gpulease;

@@ -1,7 +1,7 @@
 /* Copies a man page from stdin to stdout, with the command's tables in place of the lines
  * @COMMANDS@ and @REQUEST@. */
+#include "base/text.h"
 #include "cli/completion.h"
-#include "core/text.h"
 
 #include <ctype.h>
 

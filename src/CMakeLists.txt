@@ -1,11 +1,25 @@
-# Arrows point one way: cli -> job -> api -> state, driver -> core.
+# Each folder uses only those before it; scripts/check-includes has the order.
+
+# driver/cuda.c carries this program within it. It runs beside any host, so it is never instrumented.
+add_executable(cuda_lister driver/cuda_lister.c driver/libcuda.c)
+target_include_directories(cuda_lister PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(cuda_lister PRIVATE -fno-sanitize=all)
+target_link_options(cuda_lister PRIVATE -fno-sanitize=all -s)
+target_link_libraries(cuda_lister PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(cuda_lister PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_source_files_properties(driver/cuda.c PROPERTIES OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/cuda_lister
+                            COMPILE_DEFINITIONS CUDA_LISTER="${CMAKE_CURRENT_BINARY_DIR}/cuda_lister")
 
 # Everything behind gpulease.h, compiled once for the libraries, the hook, the command and the tests.
-file(GLOB library_sources CONFIGURE_DEPENDS core/*.c driver/*.c state/*.c api/*.c)
+file(GLOB library_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+     base/*.c os/*.c policy/*.c driver/*.c state/*.c lease/*.c lib/*.c rank/*.c)
+set(keeper_rank_sources rank/each.c rank/output_mux.c rank/worker.c)
+list(REMOVE_ITEM library_sources driver/cuda_lister.c ${keeper_rank_sources})
 add_library(gpulease_objects OBJECT ${library_sources})
 target_include_directories(gpulease_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(gpulease_objects PRIVATE GPULEASE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpulease_objects PUBLIC deps_headers)
+add_dependencies(gpulease_objects cuda_lister)
 
 # nodelete: the thread that reads the driver may outlive a dlclose.
 add_library(gpulease SHARED $<TARGET_OBJECTS:gpulease_objects>)
@@ -30,8 +44,8 @@ foreach(target gpulease gpulease_static)
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
 
-file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS job/*.c cli/*.c)
-add_library(command_objects OBJECT ${command_sources})
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS job/*.c detach/*.c batch/*.c cli/*.c)
+add_library(command_objects OBJECT ${command_sources} ${keeper_rank_sources})
 target_link_libraries(command_objects PUBLIC gpulease_objects)
 add_executable(gpulease_command)
 target_link_libraries(gpulease_command PRIVATE command_objects gpulease_objects deps_static)

@@ -139,7 +139,7 @@ def test_cuda_constants_and_signatures():
             for name in ("NOT_INITIALIZED", "NO_DEVICE", "INVALID_DEVICE")
         ),
         "sizeof(CUresult) == sizeof(int)",
-        "sizeof(CUuuid) == sizeof((struct listing *)0)->uuids[0]",
+        "sizeof(CUuuid) == sizeof((struct cuda_listing *)0)->uuids[0]",
     ]
     for ours, theirs, parameters in [
         ("init", "cuInit", "unsigned"),
@@ -150,5 +150,5 @@ def test_cuda_constants_and_signatures():
     ]:
         claims.append(same_type(theirs, f"CUresult({parameters})"))
         parameters = parameters.replace("CUuuid", "unsigned char")
-        claims.append(same_type(f"*((struct cuda *)0)->{ours}", f"int({parameters})"))
-    assert check(f'#include "{CUDA_H}"\n#include "driver/cuda.c"\n', claims) == ""
+        claims.append(same_type(f"*((struct libcuda *)0)->{ours}", f"int({parameters})"))
+    assert check(f'#include "{CUDA_H}"\n#include "driver/libcuda.h"\n', claims) == ""

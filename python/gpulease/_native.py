@@ -53,6 +53,7 @@ def _checked(name: str, *parameters: Any) -> Callable[..., int]:
 version = _plain("version", c_char_p)
 request_new = _plain("request_new", c_void_p)
 request_free = _plain("request_free", None, c_void_p)
+request_option = _plain("request_option", c_char_p, c_int)
 request_set = _checked("request_set", c_void_p, c_char_p, c_char_p)
 ask = _checked("ask", c_void_p, POINTER(c_void_p))
 ask_to_use = _checked("ask_to_use", c_void_p, POINTER(c_void_p))
@@ -104,15 +105,25 @@ def _translate(name: str, value: object) -> object:
     return value
 
 
+def _option_names() -> list[bytes]:
+    names: list[bytes] = []
+    while name := request_option(len(names)):
+        names.append(name)
+    return names
+
+
 def _set_option(request: int, name: str, value: object) -> None:
     value = _translate(name, value)
     try:
         if value is not None:
             request_set(request, name.encode(), spell(value))
-    except InvalidRequest as error:
-        if str(error).startswith("unknown option"):
-            raise InvalidRequest(str(error).replace("-", "_")) from None
-        raise
+    except InvalidRequest:
+        names = [known.decode().replace("-", "_") for known in _option_names()]
+        if name.lower().replace("-", "_") in names:
+            raise
+        raise InvalidRequest(
+            f"unknown option {name!r}; the options are {', '.join(names)}"
+        ) from None
 
 
 def ask_with(call: Callable[..., int], options: Mapping[str, object], handle: c_void_p) -> int:

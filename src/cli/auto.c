@@ -1,6 +1,8 @@
 #include "cli/command.h"
-#include "job/late.h"
 #include "job/late_link.h"
+#include "job/late_setup.h"
+#include "job/say.h"
+#include "lease/preflight.h"
 
 struct shell {
     const char *names;
@@ -24,7 +26,7 @@ static const struct shell *find_shell(const char *path)
 /* The shell that runs us need not be the login shell. */
 static const struct shell *detect_shell(void)
 {
-    const struct shell *shell = find_shell(process_describe(getppid()).name);
+    const struct shell *shell = find_shell(proc_describe(getppid()).name);
     if (!shell)
         shell = find_shell(getenv("SHELL"));
     return shell ? shell : &shells[0];
@@ -44,24 +46,30 @@ static void print_variable(const struct shell *shell, const char *item)
     puts("';");
 }
 
-/* The hook reads the options as they were given. */
+struct options_text {
+    char text[2 * UUID_LIST_SIZE];
+    const char *refused; /* an option whose value holds the separator */
+};
+
+static void put_option(const char *name, const char *value, void *context)
+{
+    struct options_text *options = context;
+    options->refused = strstr(value, AUTO_SEPARATOR) ? name : options->refused;
+    text_append(options->text, sizeof options->text, "%s%s%s%s",
+                *options->text ? AUTO_SEPARATOR : "", name, *value ? "=" : "", value);
+}
+
 static int put_request(const struct invocation *invocation, struct variables *variables,
                        struct gpulease_error *error)
 {
-    char options[2 * sizeof invocation->request.on] = "share";
-    for (int i = 0; i < invocation->given_count; i++) {
-        const char *name = invocation->given[i].name, *value = invocation->given[i].value;
-        if (text_lists("shell,share", name))
-            continue;
-        if (strstr(value, AUTO_SEPARATOR))
-            return fail(error, GPULEASE_INVALID, "--%s: leave out the '" AUTO_SEPARATOR "'", name);
-        text_append(options, sizeof options, AUTO_SEPARATOR "%s%s%s", name, *value ? "=" : "",
-                    value);
-    }
-    if (strlen(options) == sizeof options - 1)
-        return fail(error, GPULEASE_INVALID, "the limit on the options is %zu bytes",
-                    sizeof options - 2);
-    variables_put(variables, AUTO_VARIABLE "=%s", options);
+    struct options_text options = {""};
+    request_write(&invocation->request, put_option, &options);
+    if (option(invocation, "quiet"))
+        put_option("quiet", "", &options);
+    if (options.refused)
+        return fail(error, GPULEASE_INVALID, "--%s: leave out the '" AUTO_SEPARATOR "'",
+                    options.refused);
+    variables_set(variables, AUTO_VARIABLE, options.text);
     return 0;
 }
 
@@ -81,20 +89,22 @@ static int arm(struct invocation *invocation, struct variables *variables,
     if (getenv("GPULEASE_ID"))
         return 0;
     /* A login should not wait for the driver unless it must. */
-    return terms_have_promise(&request->terms) ? late_foresee(request, variables, error)
-                                               : late_foresee_blindly(request, variables, error);
+    if (terms_have_promise(&request->terms))
+        return preflight_check(request, variables, error);
+    memory_variables(&request->terms, false, NULL, 0, variables);
+    return 0;
 }
 
-static int disarm(struct variables *variables, struct gpulease_error *error)
+static int disarm(struct variables *variables)
 {
-    struct gpulease_request whole;
     if (!getenv(AUTO_VARIABLE))
         return 0;
-    variables_put(variables, AUTO_VARIABLE);
+    variables_set(variables, AUTO_VARIABLE, NULL);
     late_disarm(variables);
-    /* A whole lease takes back what `auto` has told the frameworks. */
-    request_init(&whole);
-    return getenv("GPULEASE_ID") ? 0 : late_foresee_blindly(&whole, variables, error);
+    /* The terms of a whole lease take back what `auto` has told the frameworks. */
+    if (!getenv("GPULEASE_ID"))
+        memory_variables(&(struct terms){0}, false, NULL, 0, variables);
+    return 0;
 }
 
 static int run(struct invocation *invocation)
@@ -106,7 +116,7 @@ static int run(struct invocation *invocation)
     auto_variables struct variables variables = {0};
     struct gpulease_error error;
     bool is_off = option(invocation, "off");
-    int result = is_off ? disarm(&variables, &error) : arm(invocation, &variables, &error);
+    int result = is_off ? disarm(&variables) : arm(invocation, &variables, &error);
     if (variables.failed)
         return complain("out of memory");
     for (int i = 0; i < variables.count; i++)

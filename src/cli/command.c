@@ -1,6 +1,7 @@
 #include "cli/command.h"
 
-#include "core/units.h"
+#include "base/units.h"
+#include "job/say.h"
 
 #include <getopt.h>
 
@@ -13,6 +14,15 @@ const char *option(const struct invocation *invocation, const char *name)
         if (strcmp(invocation->given[i].name, name) == 0)
             return invocation->given[i].value;
     return NULL;
+}
+
+char **option_values(const struct invocation *invocation, const char *name)
+{
+    char **values = calloc((size_t)invocation->given_count + 1, sizeof *values), **next = values;
+    for (int i = 0; values && i < invocation->given_count; i++)
+        if (strcmp(invocation->given[i].name, name) == 0)
+            *next++ = (char *)invocation->given[i].value;
+    return values;
 }
 
 int option_count(const struct invocation *invocation, const char *name, int least, int most,
@@ -101,25 +111,21 @@ static int take_option(const struct command *command, struct invocation *invocat
                        const char *name, const char *value)
 {
     struct gpulease_error error;
-    if (invocation->given_count == MAX_GIVEN)
-        return complain("past the limit of %d options", MAX_GIVEN);
-    invocation->given[invocation->given_count].name = name;
-    invocation->given[invocation->given_count++].value = value ? value : "";
+    if (!grow(&invocation->given, invocation->given_count, sizeof *invocation->given))
+        return complain("out of memory");
+    invocation->given[invocation->given_count++] = (struct given_option){name, value ? value : ""};
     if (strcmp(name, "in") == 0 && !(invocation->request.parent = id_parse(value)))
         return complain("--in: '%s' is not an id; see `gpulease status`", value);
-    for (const struct request_option *shared = request_options;
-         command->takes_request && shared->name; shared++)
-        if (shared->name == name &&
-            shared->set(&invocation->request, word_of("--%s", name).text, value, &error) < 0)
-            return complain_of(&error);
+    if (command->takes_request && request_find_option(name) &&
+        request_set(&invocation->request, name, word_of("--%s", name).text, value, &error) < 0)
+        return complain_of(&error);
     return 0;
 }
 
 int command_main(const struct command *command, int argc, char **argv)
 {
     struct tables tables = {.shorts = ":"};
-    struct invocation invocation;
-    invocation.given_count = 0;
+    static struct invocation invocation; /* it lasts as long as the process */
     request_init(&invocation.request);
     if (command->takes_command)
         text_copy(tables.shorts, sizeof tables.shorts, "+:");

@@ -1,8 +1,7 @@
 /* A command describes itself once; parsing, help, man pages and completions follow from that. */
 #pragma once
 
-#include "core/request.h"
-#include "job/say.h"
+#include "policy/request.h"
 
 struct command_option {
     const char *name;
@@ -26,16 +25,14 @@ struct command_option {
         "in", 0, "ID", "run inside this hold or lease of yours" \
     }
 
-#define MAX_GIVEN 256
-
 struct invocation {
     struct gpulease_request request;
     char **operands; /* ends with NULL */
     bool has_dashes; /* they came after -- */
     int given_count;
-    struct {
+    struct given_option {
         const char *name, *value; /* "" for a switch */
-    } given[MAX_GIVEN];           /* every option, the request's too, in order */
+    } * given;                    /* in order */
 };
 
 struct command {
@@ -53,6 +50,9 @@ extern const struct command *const commands[]; /* ends with NULL */
 
 /* The last value given for an option; "" for a switch; NULL if it was not given. */
 const char *option(const struct invocation *invocation, const char *name);
+
+/* All its values, and then NULL. The caller frees the array alone. NULL if out of memory. */
+char **option_values(const struct invocation *invocation, const char *name);
 
 /* Reads an option's number. Leaves *count alone if it was not given. */
 int option_count(const struct invocation *invocation, const char *name, int least, int most,

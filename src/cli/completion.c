@@ -1,6 +1,7 @@
 /* Shell completions, written from the commands' own tables. */
 #include "cli/completion.h"
-#include "core/text.h"
+
+#include "job/say.h"
 
 #include <strings.h>
 

@@ -1,7 +1,8 @@
-#include "api/snapshot.h"
+#include "lease/devices.h"
 #include "cli/command.h"
 #include "cli/view/fields.h"
 #include "cli/view/table.h"
+#include "job/say.h"
 
 static void draw_numbers(const struct screen *screen, const json_t *gpus)
 {

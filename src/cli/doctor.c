@@ -1,6 +1,9 @@
-#include "cli/doctor/doctor.h"
+#include "cli/doctor.h"
 
 #include "cli/command.h"
+#include "cli/doctor/extras.h"
+#include "cli/doctor/folder.h"
+#include "cli/doctor/gpus.h"
 #include "cli/view/fields.h"
 #include "cli/view/screen.h"
 
@@ -68,7 +71,7 @@ static int run(struct invocation *invocation)
             draw_finding(&screen, json_array_get(findings, drawn++));
         fflush(stdout);
     }
-    free(doctor.reading);
+    free(doctor.node.reading);
     json_put(result, "problems", json_integer(doctor.problems));
     json_put(result, "findings", json_incref(findings));
     if (json)

@@ -1,7 +1,7 @@
 #include "state/drain.h"
-
-#include "api/snapshot.h"
 #include "cli/command.h"
+#include "job/say.h"
+#include "lease/node.h"
 
 #include <strings.h>
 
@@ -33,27 +33,26 @@ static int select_gpus(const struct machine *machine, char *const *lists, gpuset
     return 0;
 }
 
-static int drain(const struct snapshot *snapshot, gpuset gpus, const char *reason,
+static int drain(const struct node *node, gpuset gpus, const char *reason,
                  struct gpulease_error *error)
 {
-    struct machine machine = reading_machine(snapshot->reading);
+    struct machine machine = reading_machine(node->reading);
     for_each_gpu(g, gpus)
-        if (!drain_set(&snapshot->folder, snapshot->settings.admin_gid, machine.gpus[g].uuid,
-                       reason))
-            return folder_fail(&snapshot->folder, "write " DRAIN_FOLDER "/ in", error);
+        if (!drain_set(&node->folder, node->settings.admin_gid, machine.gpus[g].uuid, reason))
+            return folder_fail(&node->folder, "write " DRAIN_FOLDER "/ in", error);
     if (gpus)
         say("drained GPU%s %s: running jobs finish, and no new one starts",
             plural(gpuset_count(gpus)), gpuset_text(&machine, gpus).text);
     return 0;
 }
 
-static int undo(const struct snapshot *snapshot, gpuset gpus, struct gpulease_error *error)
+static int undo(const struct node *node, gpuset gpus, struct gpulease_error *error)
 {
-    struct machine machine = reading_machine(snapshot->reading);
-    gpus &= drain_find(&snapshot->folder, snapshot->settings.admin_gid, &machine);
+    struct machine machine = reading_machine(node->reading);
+    gpus &= drain_find(&node->folder, node->settings.admin_gid, &machine);
     for_each_gpu(g, gpus)
-        if (!drain_clear(&snapshot->folder, machine.gpus[g].uuid))
-            return folder_fail(&snapshot->folder, "write " DRAIN_FOLDER "/ in", error);
+        if (!drain_clear(&node->folder, machine.gpus[g].uuid))
+            return folder_fail(&node->folder, "write " DRAIN_FOLDER "/ in", error);
     if (gpus)
         say("back in service: GPU%s %s", plural(gpuset_count(gpus)),
             gpuset_text(&machine, gpus).text);
@@ -76,17 +75,17 @@ static int run(struct invocation *invocation)
         return complain("--reason: the limit is %d bytes", DRAIN_REASON_SIZE - 1);
 
     struct gpulease_error error;
-    auto_snapshot struct snapshot snapshot;
-    if (snapshot_open(&snapshot, &error) != 0)
+    auto_node struct node node;
+    if (node_load(&node, &error) != 0)
         return complain_of(&error);
-    if (!is_admin(&snapshot.settings))
+    if (!is_admin(&node.settings))
         return complain("drain is for root, and for members of the admin_group named in %s",
                         settings_path());
-    struct machine machine = reading_machine(snapshot.reading);
+    struct machine machine = reading_machine(node.reading);
     gpuset gpus;
     int result = select_gpus(&machine, invocation->operands, &gpus, &error);
     if (result == 0)
-        result = undoes ? undo(&snapshot, gpus, &error) : drain(&snapshot, gpus, reason, &error);
+        result = undoes ? undo(&node, gpus, &error) : drain(&node, gpus, reason, &error);
     return result < 0 ? complain_of(&error) : 0;
 }
 

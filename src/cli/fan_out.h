@@ -1,7 +1,7 @@
 /* The options that `each` and `rank` have in common. */
 #pragma once
 
-#include "cli/command.h"
+#include "base/base.h"
 
 #define SHOW_ALL_OPTION                                                                       \
     {                                                                                         \

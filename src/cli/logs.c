@@ -1,12 +1,16 @@
-#include "cli/detach.h"
-#include "driver/helper.h"
+#include "cli/command.h"
+#include "cli/view/fields.h"
+#include "cli/view/table.h"
+#include "detach/detach.h"
+#include "detach/store_list.h"
+#include "job/say.h"
+#include "os/child.h"
+#include "os/file.h"
+#include "os/loop.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/inotify.h>
-#include <sys/stat.h>
 
-#define UNWATCHED_MS 250
+#define UNWATCHED_NS (250 * MILLISECOND)
 
 /* Returns whether all that the log holds so far has been written. */
 static bool copy_out(int log)
@@ -19,35 +23,25 @@ static bool copy_out(int log)
     return size == 0 && fflush(stdout) == 0;
 }
 
-/* A lock cannot be polled, so a child waits for it and then hangs up. */
-static void await_end(int fd, const void *id)
-{
-    (void)fd;
-    auto_store struct store store = STORE_CLOSED;
-    auto_job struct stored_job job = JOB_CLOSED;
-    if (store_open(&store, false, NULL) == 0 &&
-        stored_open(&store, *(const uint64_t *)id, &job, NULL) == 0)
-        stored_await(&job);
-}
-
 static int follow(const struct stored_job *job, int log)
 {
-    struct helper helper;
-    if (helper_fork(&helper, await_end, &job->id) < 0)
+    auto_close int ended = -1;
+    pid_t watcher = stored_watch(job, &ended);
+    if (watcher < 0)
         return complain("cannot follow the log: %m; see `ulimit -a`");
     /* A user has only 128 of these, and they do not see another machine's writes. */
     auto_close int changes = inotify_init1(IN_CLOEXEC);
     bool is_watched =
         job->state != JOB_ELSEWHERE &&
         inotify_add_watch(changes, word_of("/proc/self/fd/%d", log).text, IN_MODIFY) >= 0;
-    struct pollfd fds[] = {{helper.fd, POLLIN, 0}, {STDOUT_FILENO, 0, 0}, {changes, POLLIN, 0}};
+    struct pollfd fds[] = {readable(ended), {STDOUT_FILENO, 0, 0}, readable(changes)};
     while (!fds[0].revents && !fds[1].revents && copy_out(log)) {
         char events[4096];
-        poll(fds, LENGTH(fds), is_watched ? -1 : UNWATCHED_MS);
+        loop_step(NULL, fds, LENGTH(fds), is_watched ? NEVER : now_ns() + UNWATCHED_NS);
         if (fds[2].revents)
             (void)!read(changes, events, sizeof events);
     }
-    helper_stop(&helper, SECOND);
+    child_kill(watcher, SECOND);
     return 0;
 }
 
@@ -69,14 +63,19 @@ static int show(const struct store *store, const char *name, bool follows)
     return 0;
 }
 
-static void print_row(const struct stored_job *job)
+static void print_table(const struct job_list *list)
 {
-    char when[32];
-    struct tm local;
-    strftime(when, sizeof when, "%F %R",
-             localtime_r(&(time_t){job->submitted_us / 1000000}, &local));
-    printf("%s  %-11s  %-6s  %s  %s\n", id_text(job->id).text, job_state_names[job->state],
-           job->status == UNKNOWN ? "-" : word_of("%d", job->status).text, when, job->label);
+    struct screen screen = screen_of_stdout();
+    struct table table = {{{"ID"}, {"STATE"}, {"STATUS"}, {"SUBMITTED"}, {"LABEL"}},
+                          .shows_empty = true};
+    for (const struct stored_job *job = list->jobs; job < list->jobs + list->count; job++) {
+        table_text(&table, PLAIN, id_text(job->id).text);
+        table_text(&table, PLAIN, job_state_names[job->state]);
+        table_text(&table, PLAIN, job->status == UNKNOWN ? "-" : word_of("%d", job->status).text);
+        table_text(&table, PLAIN, date_text(job->submitted_us / 1000).text);
+        table_text(&table, PLAIN, job->label);
+    }
+    table_finish(&table, &screen, "");
 }
 
 static int list_jobs(const struct store *store, bool as_json)
@@ -85,12 +84,9 @@ static int list_jobs(const struct store *store, bool as_json)
     store_list_all(store, &list);
     if (as_json) {
         auto_json json_t *array = job_list_describe(&list);
-        json_dumpf(array, stdout, JSON_COMPACT);
-        putchar('\n');
+        print_json(array);
     } else {
-        puts("ID        STATE        STATUS  SUBMITTED         LABEL");
-        for (int i = 0; i < list.count; i++)
-            print_row(&list.jobs[i]);
+        print_table(&list);
     }
     free(list.jobs);
     return 0;
@@ -102,33 +98,19 @@ static int remove_named(const struct store *store, const char *name)
     int status = detached_open_named(store, name, &job);
     if (status)
         return status;
-    if (!stored_seize(&job))
+    if (!stored_lock(&job))
         return complain("%s has not ended; cancel it first", name);
     stored_remove(store, &job);
     return 0;
 }
 
-/* A job's file was last written when it got its result. */
 static int prune(const struct store *store, const char *age)
 {
     struct gpulease_error error;
-    struct job_list list = {0};
     int64_t age_ns;
-    int count = 0;
     if (parse_duration("--prune", age, 0, &age_ns, &error) < 0)
         return complain_of(&error);
-    store_list_all(store, &list);
-    for (int i = 0; i < list.count; i++) {
-        auto_job struct stored_job job = JOB_CLOSED;
-        struct stat file;
-        if (stored_open(store, list.jobs[i].id, &job, NULL) < 0 || !stored_seize(&job) ||
-            !stored_has_result(&job) || fstat(job.fd, &file) < 0 ||
-            file.st_mtime > (clock_ns(CLOCK_REALTIME) - age_ns) / SECOND)
-            continue;
-        stored_remove(store, &job);
-        count++;
-    }
-    free(list.jobs);
+    int count = store_prune(store, age_ns);
     say("removed %d job%s", count, plural(count));
     return 0;
 }

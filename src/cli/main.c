@@ -1,5 +1,8 @@
 #include "cli/command.h"
-#include "job/keeper.h"
+#include "driver/probe.h"
+#include "job/say.h"
+#include "os/file.h"
+#include "os/title.h"
 
 extern const struct command run_command, status_command, devices_command, each_command,
     rank_command, batch_command, auto_command, hold_command, submit_command, logs_command,
@@ -100,10 +103,10 @@ int main(int argc, char **argv)
 {
     static char **volatile arguments; /* it lasts as long as the process, and is no leak */
     fill_closed_stdio();
-    driver_use_child(-1);
-    arguments = keeper_save_arguments(argv);
+    probe_use_child(NULL);
+    arguments = title_save_arguments(argv);
     int status = dispatch(argc, arguments);
-    driver_finish();
+    probe_finish();
     if (fflush(stdout) != 0 || ferror(stdout))
         return complain("cannot write the output: %m");
     return status;

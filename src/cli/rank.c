@@ -1,8 +1,10 @@
-#include "api/rank.h"
-
+#include "base/units.h"
+#include "cli/command.h"
 #include "cli/fan_out.h"
-#include "core/units.h"
-#include "job/worker.h"
+#include "job/say.h"
+#include "rank/launcher.h"
+#include "rank/partition.h"
+#include "rank/worker.h"
 
 static int read_options(const struct invocation *invocation, struct gpulease_rank_options *options,
                         struct gpulease_error *error)
@@ -31,49 +33,21 @@ static int read_options(const struct invocation *invocation, struct gpulease_ran
     return result;
 }
 
-static bool sleep_in_keeper(void *context, struct pollfd *fds, int count, int64_t until_ns)
-{
-    struct keeper *keeper = context;
-    enum keeper_event event = keeper_step(keeper, fds, count, until_ns);
-    /* A stopped job leaves its bell unanswered, so that others pass it. */
-    while (event != KEEPER_SIGNALLED && process_is_stopped(keeper->wrapper))
-        event = keeper_step(keeper, NULL, 0, NEVER);
-    return event != KEEPER_SIGNALLED;
-}
-
-static void say_why(const struct gpulease *job)
-{
-    say("waiting as %s: %s", job->id.text, job->reason);
-}
-
-static int run_rank(struct keeper *keeper, const struct invocation *invocation,
-                    const struct gpulease_rank_options *options)
-{
-    struct lounge lounge = {sleep_in_keeper, say_why, keeper};
-    struct gpulease *lease;
-    struct hand hand;
-    struct gpulease_error error;
-    if (rank_acquire(&invocation->request, options, FOR_JOB, &lounge, &lease, &hand, &error) < 0)
-        return keeper->signal ? W_EXITCODE(0, keeper->signal) : status_of_exit(complain_of(&error));
-    keeper_adopt(keeper, lease);
-    if (lease->warning[0] && hand.rank == 0)
-        say("%s", lease->warning);
-    pid_t pid = worker_start(keeper, &hand, !options->no_bind, invocation->operands, NULL);
-    return pid < 0 ? status_of_exit(-pid) : keeper_await(keeper);
-}
-
 static int rank(struct invocation *invocation)
 {
     struct gpulease_rank_options options;
-    struct keeper keeper;
     struct gpulease_error error;
     if (!*invocation->operands)
         return complain("rank needs a command, as in `mpirun gpulease rank -- ./solver`");
     request_default_label(&invocation->request, invocation->operands);
-    if (read_options(invocation, &options, &error) < 0 || keeper_detach(&keeper, &error) < 0)
+    if (read_options(invocation, &options, &error) < 0)
         return complain_of(&error);
-    keeper.kill_leftovers = option(invocation, "kill-leftovers");
-    keeper_exit(&keeper, run_rank(&keeper, invocation, &options));
+    struct keeper *keeper = keeper_fork(
+        (struct keeper_options){.kills_leftovers = option(invocation, "kill-leftovers")});
+    if (!keeper)
+        return EXIT_TROUBLE;
+    keeper_exit(keeper,
+                worker_run_rank(keeper, &invocation->request, &options, invocation->operands));
 }
 
 const struct command rank_command = {

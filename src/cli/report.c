@@ -1,7 +1,10 @@
-#include "cli/report/report.h"
-
-#include "api/snapshot.h"
 #include "cli/command.h"
+#include "cli/report/summary.h"
+#include "cli/report/tables.h"
+#include "cli/view/fields.h"
+#include "job/say.h"
+#include "lease/status.h"
+#include "state/folder.h"
 
 #include <inttypes.h>
 

@@ -1,18 +1,7 @@
-#include "cli/detach.h"
-
-#include <sys/wait.h>
-
-/* In a child, since detach_again ends the process that calls it. */
-static int requeue_one(uint64_t id, bool is_forced)
-{
-    int status;
-    pid_t pid = fork();
-    if (pid == 0)
-        _exit(detach_again(id, is_forced));
-    if (pid < 0 || waitpid(pid, &status, 0) < 0)
-        return complain("cannot requeue %s: %m; see `ulimit -a`", id_text(id).text);
-    return status ? EXIT_TROUBLE : 0;
-}
+#include "cli/command.h"
+#include "detach/detach.h"
+#include "detach/store_list.h"
+#include "job/say.h"
 
 static int list_named(const struct store *store, char **names, struct job_list *list)
 {
@@ -39,13 +28,12 @@ static int requeue(struct invocation *invocation)
     if (takes_all)
         store_list_unfinished(&store, &list);
     int status = list_named(&store, invocation->operands, &list), count = 0;
-    signal(SIGCHLD, SIG_DFL);
     /* Oldest first, which keeps their order and puts each behind those that it comes after. */
     for (int i = 0; i < list.count; i++) {
         if (takes_all && list.jobs[i].state != JOB_INTERRUPTED)
             continue;
         count++;
-        if (requeue_one(list.jobs[i].id, option(invocation, "force")))
+        if (detach_again(list.jobs[i].id, option(invocation, "force")))
             status = EXIT_TROUBLE;
     }
     free(list.jobs);

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "job/job.h"
+#include "job/say.h"
 
 static int run(struct invocation *invocation)
 {
@@ -9,12 +10,11 @@ static int run(struct invocation *invocation)
     char **argv = *invocation->operands ? invocation->operands : shell_argv;
     request_default_label(request, argv);
 
-    struct keeper keeper;
-    struct gpulease_error error;
-    if (keeper_detach(&keeper, &error) < 0)
-        return complain_of(&error);
-    keeper.kill_leftovers = option(invocation, "kill-leftovers");
-    keeper_exit(&keeper, job_run(&keeper, request, &(struct launch){.argv = argv}));
+    struct keeper *keeper = keeper_fork(
+        (struct keeper_options){.kills_leftovers = option(invocation, "kill-leftovers")});
+    if (!keeper)
+        return EXIT_TROUBLE;
+    keeper_exit(keeper, job_run(keeper, request, &(struct launch){.argv = argv}));
 }
 
 const struct command run_command = {

@@ -1,7 +1,11 @@
-#include "cli/status/status.h"
-
-#include "api/snapshot.h"
+#include "lease/status.h"
 #include "cli/command.h"
+#include "cli/status/prometheus.h"
+#include "cli/status/recent.h"
+#include "cli/status/tables.h"
+#include "cli/status/watch.h"
+#include "cli/view/fields.h"
+#include "job/say.h"
 
 #define SHORTEST_INTERVAL_NS (100 * MILLISECOND)
 

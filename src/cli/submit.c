@@ -1,11 +1,21 @@
-#include "cli/detach.h"
+#include "cli/command.h"
+#include "detach/detach.h"
+#include "job/say.h"
 
 static int submit(struct invocation *invocation)
 {
     if (!*invocation->operands)
         return complain("submit needs a command, as in `gpulease submit -- python train.py`");
     request_default_label(&invocation->request, invocation->operands);
-    return detach_with_lease(invocation, invocation->operands);
+    auto_free char **after = option_values(invocation, "after");
+    if (!after)
+        return complain("out of memory");
+    return detach(&(struct detach_options){.request = &invocation->request,
+                                           .argv = invocation->operands,
+                                           .label = invocation->request.label,
+                                           .after = after,
+                                           .kills_leftovers = option(invocation, "kill-leftovers"),
+                                           .is_quiet = option(invocation, "quiet")});
 }
 
 const struct command submit_command = {

@@ -1,4 +1,6 @@
-#include "cli/detach.h"
+#include "cli/command.h"
+#include "detach/detach.h"
+#include "job/say.h"
 
 static int wait_for(const struct store *store, const char *name)
 {

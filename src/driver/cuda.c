@@ -1,34 +1,15 @@
-/* Asking CUDA how it numbers the GPUs, where NVML cannot know. */
-#include "driver/driver.h"
-#include "driver/helper.h"
+#include "driver/cuda.h"
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "driver/libcuda.h"
+#include "os/channel.h"
+#include "os/child.h"
+#include "os/file.h"
 
 #include <dlfcn.h>
 #include <link.h>
-#include <pthread.h>
-
-#define LIBRARY "libcuda.so.1"
-
-enum {
-    CUDA_NOT_INITIALIZED = 3,
-    CUDA_NO_DEVICE = 100,
-    CUDA_INVALID_DEVICE = 101,
-    CUDA_ABSENT = -1
-};
-
-struct cuda {
-    int (*init)(unsigned flags);
-    int (*get_count)(int *count);
-    int (*get)(int *device, int ordinal);
-    int (*get_uuid)(unsigned char *uuid, int device);
-    int (*get_context_state)(int device, unsigned *flags, int *active);
-};
-
-/* What CUDA shows one process. */
-struct listing {
-    int result, count;
-    unsigned char uuids[MAX_GPUS][16];
-    bool has_context[MAX_GPUS];
-};
+#include <sys/mman.h>
 
 static __thread bool is_starting;
 
@@ -40,36 +21,6 @@ void cuda_set_starting(bool starting)
 bool cuda_is_starting(void)
 {
     return is_starting;
-}
-
-static bool load(struct cuda *cuda, int flags)
-{
-    void *library = dlopen(LIBRARY, RTLD_LAZY | flags);
-    if (!library)
-        return false;
-    cuda->init = dlsym(library, "cuInit");
-    cuda->get_count = dlsym(library, "cuDeviceGetCount");
-    cuda->get = dlsym(library, "cuDeviceGet");
-    cuda->get_context_state = dlsym(library, "cuDevicePrimaryCtxGetState");
-    /* The first version gives a MIG instance its parent's UUID. */
-    cuda->get_uuid = dlsym(library, "cuDeviceGetUuid_v2");
-    if (!cuda->get_uuid)
-        cuda->get_uuid = dlsym(library, "cuDeviceGetUuid");
-    return cuda->init && cuda->get_count && cuda->get && cuda->get_uuid;
-}
-
-static void list_devices(const struct cuda *cuda, struct listing *listing)
-{
-    listing->result = cuda->get_count(&listing->count);
-    listing->count = listing->result ? 0 : MIN(listing->count, MAX_GPUS);
-    for (int i = 0; i < listing->count; i++) {
-        int device, active = 0;
-        unsigned flags;
-        if (cuda->get(&device, i) || cuda->get_uuid(listing->uuids[i], device))
-            continue;
-        if (cuda->get_context_state && !cuda->get_context_state(device, &flags, &active))
-            listing->has_context[i] = active;
-    }
 }
 
 static int find_uuid(const struct machine *machine, const unsigned char *bytes)
@@ -85,7 +36,7 @@ static int find_uuid(const struct machine *machine, const unsigned char *bytes)
 }
 
 /* An ordinal whose GPU NVML does not know keeps its place, as -1. */
-static struct order order_of(const struct machine *machine, const struct listing *listing)
+static struct order order_of(const struct machine *machine, const struct cuda_listing *listing)
 {
     struct order order = {.count = listing->count};
     for (int i = 0; i < listing->count; i++)
@@ -101,12 +52,12 @@ static int count_loads(struct dl_phdr_info *info, size_t size, void *count)
 }
 
 /* dlopen searches the disk even with RTLD_NOLOAD, so it is asked again only after another load. */
-static bool find_loaded(struct cuda *cuda)
+static bool find_loaded(struct libcuda *cuda)
 {
     static __thread unsigned long long loads_when_absent;
     unsigned long long loads = 0;
     dl_iterate_phdr(count_loads, &loads);
-    if (loads != loads_when_absent && load(cuda, RTLD_NOLOAD))
+    if (loads != loads_when_absent && libcuda_load(cuda, RTLD_NOLOAD))
         return true;
     loads_when_absent = loads;
     return false;
@@ -114,11 +65,11 @@ static bool find_loaded(struct cuda *cuda)
 
 bool cuda_has_started(const struct machine *machine, struct order *order, gpuset *contexts)
 {
-    struct cuda cuda;
+    struct libcuda cuda;
     if (is_starting || !find_loaded(&cuda))
         return false;
-    struct listing listing = {0};
-    list_devices(&cuda, &listing);
+    struct cuda_listing listing = {0};
+    libcuda_list(&cuda, &listing);
     if (listing.result == CUDA_NOT_INITIALIZED)
         return false;
     struct order seen = order_of(machine, &listing);
@@ -129,41 +80,43 @@ bool cuda_has_started(const struct machine *machine, struct order *order, gpuset
     return true;
 }
 
-static void serve(int fd, const void *visible)
-{
-    struct cuda cuda;
-    struct listing listing = {.result = CUDA_ABSENT};
-    unsetenv("CUDA_INJECTION64_PATH");
-    if (visible)
-        setenv("CUDA_VISIBLE_DEVICES", visible, 1);
-    else
-        unsetenv("CUDA_VISIBLE_DEVICES");
-    if (load(&cuda, 0))
-        listing.result = cuda.init(0);
-    if (!listing.result)
-        list_devices(&cuda, &listing);
-    helper_send(fd, &listing, sizeof listing);
-}
+/* The program of cuda_lister.c. It is carried here, and run from memory, because the library may be
+ * linked statically or copied alone, and so has no folder in which to find a helper. */
+__asm__(".pushsection .rodata\n"
+        "cuda_lister: .incbin \"" CUDA_LISTER "\"\n"
+        "cuda_lister_end:\n"
+        ".popsection");
+__attribute__((visibility("hidden"))) extern const char cuda_lister[], cuda_lister_end[];
 
-static int ask_child(const char *visible, int64_t timeout_ns, struct listing *listing,
+static int ask_child(const char *visible, int64_t timeout_ns, struct cuda_listing *listing,
                      struct gpulease_error *error)
 {
-    struct helper helper;
-    if (helper_fork(&helper, serve, visible) < 0)
-        return fail(error, GPULEASE_SYSTEM, "cannot start a process to ask CUDA: %m");
-    bool answered = !helper_receive(helper.fd, listing, sizeof *listing, now_ns() + timeout_ns, -1);
-    helper_stop(&helper, SECOND);
-    if (answered && (!listing->result || listing->result == CUDA_NO_DEVICE ||
-                     listing->result == CUDA_INVALID_DEVICE))
-        return 0;
-    struct word cause =
-        answered ? word_of("gives error %d", listing->result) : word_of("does not answer");
-    if (answered && listing->result == CUDA_ABSENT)
-        cause = word_of("cannot be loaded");
-    return fail(error, GPULEASE_DRIVER,
-                "only CUDA knows how it numbers these GPUs, and " LIBRARY
-                " %s; set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in CUDA_VISIBLE_DEVICES",
-                cause.text);
+    auto_variables struct variables variables = {0};
+    variables_set(&variables, "CUDA_VISIBLE_DEVICES", visible);
+    variables_set(&variables, "CUDA_INJECTION64_PATH", NULL);
+    auto_close int program = memfd_create("gpu-probe", MFD_CLOEXEC), near = -1, far = -1;
+    pid_t pid;
+    if (program < 0 ||
+        !write_at(program, cuda_lister, (uintptr_t)cuda_lister_end - (uintptr_t)cuda_lister, 0) ||
+        !channel_pair(&near, &far) ||
+        child_start(&(struct child_options){.argv = (char *[]){"gpu-probe", NULL},
+                                            .program = word_of("/proc/self/fd/%d", program).text,
+                                            .variables = &variables,
+                                            .stdio = (int[]){far, far, far}},
+                    &pid) != CHILD_STARTED)
+        return fail(error, GPULEASE_SYSTEM, "cannot start a process to load " LIBCUDA ": %m");
+    close_fd(&far);
+    bool answered =
+        channel_receive(near, listing, sizeof *listing, NULL, now_ns() + timeout_ns) == CHANNEL_OK;
+    child_kill(pid, SECOND);
+    if (!answered)
+        return fail(error, GPULEASE_DRIVER, LIBCUDA " does not answer");
+    if (listing->result == CUDA_ABSENT)
+        return fail(error, GPULEASE_DRIVER, LIBCUDA " cannot be loaded");
+    if (listing->result && listing->result != CUDA_NO_DEVICE &&
+        listing->result != CUDA_INVALID_DEVICE)
+        return fail(error, GPULEASE_DRIVER, LIBCUDA " gives error %d", listing->result);
+    return 0;
 }
 
 int cuda_ask_order(const struct machine *machine, const char *visible, int64_t timeout_ns,
@@ -177,7 +130,7 @@ int cuda_ask_order(const struct machine *machine, const char *visible, int64_t t
     for (int g = 0; g < machine->count; g++)
         question = hash_text(question, machine->gpus[g].uuid);
     if (question != last.question) {
-        struct listing listing;
+        struct cuda_listing listing;
         int result = ask_child(visible, timeout_ns, &listing, error);
         if (result < 0)
             return result;

@@ -1,5 +1,7 @@
-/* Loading NVML, and listing its GPUs. */
-#include "driver/nvml_api.h"
+#include "driver/nvml.h"
+
+#include "driver/nvml_facts.h"
+#include "driver/nvml_usage.h"
 
 #include <dlfcn.h>
 #include <stddef.h>
@@ -27,7 +29,7 @@ static int fail_start(int result, struct gpulease_error *error)
     return fail(error, GPULEASE_DRIVER, "NVML does not start (error %d): %s", result, advice);
 }
 
-int nvml_start(struct nvml *nvml, struct gpulease_error *error)
+static int nvml_start(struct nvml *nvml, struct gpulease_error *error)
 {
     if (nvml->started)
         return 0;

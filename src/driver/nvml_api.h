@@ -1,7 +1,7 @@
 /* The part of NVML that gpulease calls, declared here so that building needs no toolkit. */
 #pragma once
 
-#include "driver/driver.h"
+#include "driver/reading.h"
 
 enum {
     NVML_SUCCESS = 0,
@@ -113,16 +113,3 @@ struct draft {
     struct process *processes;
     int use_count, process_count;
 };
-
-/* nvml.c */
-int nvml_start(struct nvml *nvml, struct gpulease_error *error);
-void nvml_stop(struct nvml *nvml);
-int nvml_read(struct nvml *nvml, const struct machine *earlier, bool with_utilization,
-              struct reading **reading, struct gpulease_error *error);
-
-/* nvml_facts.c: what never changes. */
-void nvml_read_facts(struct draft *draft);
-
-/* nvml_usage.c: what does. */
-int nvml_read_usage(struct draft *draft, int g, bool with_utilization,
-                    struct gpulease_error *error);

@@ -1,5 +1,4 @@
-/* What a GPU is, and how it is joined to the others. */
-#include "driver/nvml_api.h"
+#include "driver/nvml_facts.h"
 
 static struct word pci_text(const struct nvml_pci *pci)
 {

@@ -1,5 +1,4 @@
-/* A GPU's memory, mode, utilisation and processes. */
-#include "driver/nvml_api.h"
+#include "driver/nvml_usage.h"
 
 /* The older memory call counts the driver's reserve as used, and does not say how large it is. */
 #define GUESSED_RESERVE_BYTES (512 * MIB)
@@ -12,15 +11,12 @@ static void note_result(struct gpu *gpu, int result)
 
 static void read_host_memory(struct gpu *gpu)
 {
-    char text[512];
-    read_text_file("/proc/meminfo", text, sizeof text);
-    int64_t total_kib = number_after(text, "MemTotal:"),
-            free_kib = number_after(text, "MemAvailable:");
-    if (total_kib == UNKNOWN || free_kib == UNKNOWN)
+    int64_t total_bytes, available_bytes;
+    if (!proc_host_memory(&total_bytes, &available_bytes))
         return;
     gpu->unified = true;
-    gpu->total_bytes = gpu->usable_bytes = total_kib * 1024;
-    gpu->used_bytes = (total_kib - free_kib) * 1024;
+    gpu->total_bytes = gpu->usable_bytes = total_bytes;
+    gpu->used_bytes = total_bytes - available_bytes;
 }
 
 static void read_memory(const struct nvml *nvml, nvml_device handle, struct gpu *gpu)
@@ -61,7 +57,7 @@ static int add_lineage(struct draft *draft, pid_t pid)
         return first;
     first = draft->process_count;
     while (draft->process_count < MAX_PROCESSES) {
-        struct process process = process_describe(pid);
+        struct process process = proc_describe(pid);
         pid = process.parent_pid;
         int known = find_process(draft, pid);
         bool is_last = pid <= 0 || known >= 0;

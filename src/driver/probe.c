@@ -1,17 +1,20 @@
-/* Reading NVML through a helper, with a deadline. One helper serves the whole process. */
-#include "core/units.h"
-#include "driver/helper.h"
-#include "driver/nvml_api.h"
+#include "driver/probe.h"
+
+#include "base/units.h"
+#include "driver/cuda.h"
+#include "driver/nvml.h"
+#include "os/channel.h"
+#include "os/child.h"
+#include "os/file.h"
 
 #include <pthread.h>
-#include <stddef.h>
+#include <sys/prctl.h>
 
 #define LINGER_NS (3 * SECOND)
 
 struct question {
     int32_t with_utilization;
-    int32_t gpu_count;
-    struct gpu gpus[MAX_GPUS]; /* an earlier reading's; only gpu_count are sent */
+    int32_t gpu_count; /* of an earlier reading, whose GPUs follow */
 };
 
 struct answer {
@@ -21,110 +24,134 @@ struct answer {
 
 static struct {
     pthread_mutex_t mutex;
-    struct helper helper;
-    bool in_child;
-    int wake_fd;
+    int channel;
     int64_t asked_ns; /* when the unanswered question was put; 0 if there is none */
-} probe = {.mutex = PTHREAD_MUTEX_INITIALIZER, .helper.fd = -1, .wake_fd = -1};
+    bool uses_child;
+    struct loop *loop;
+    pid_t *children; /* not yet reaped: the probe is the last, and the rest are slow to die */
+    int child_count;
+} probe = {.mutex = PTHREAD_MUTEX_INITIALIZER, .channel = -1};
 
-static bool receive_question(int fd, struct question *question)
+static void *serve(void *argument)
 {
-    return !helper_receive(fd, question, offsetof(struct question, gpus), now_ns() + LINGER_NS,
-                           -1) &&
-           !helper_receive(fd, question->gpus, (size_t)question->gpu_count * sizeof(struct gpu),
-                           NEVER, -1);
-}
-
-static void serve(int fd, const void *context)
-{
-    (void)context;
+    auto_close int channel = (int)(intptr_t)argument;
     struct nvml nvml = {0};
     struct question question;
-    while (receive_question(fd, &question)) {
+    struct gpu gpus[MAX_GPUS];
+    while (
+        !channel_receive(channel, &question, sizeof question, NULL, now_ns() + LINGER_NS) &&
+        !channel_receive(channel, gpus, (size_t)question.gpu_count * sizeof *gpus, NULL, NEVER)) {
         struct answer answer = {0};
         auto_free struct reading *reading = NULL;
-        struct machine earlier = {question.gpu_count, question.gpus};
+        struct machine earlier = {question.gpu_count, gpus};
         if (nvml_read(&nvml, &earlier, question.with_utilization, &reading, &answer.error) == 0)
             answer.size = (int64_t)reading_size(reading);
-        if (!helper_send(fd, &answer, sizeof answer) ||
-            !helper_send(fd, reading, (size_t)answer.size))
+        if (!channel_send(channel, &answer, sizeof answer) ||
+            !channel_send(channel, reading, (size_t)answer.size))
             break;
     }
     nvml_stop(&nvml);
+    /* A forked child may hold a copy of the descriptor, which would hide a mere close. */
+    shutdown(channel, SHUT_RDWR);
+    return NULL;
 }
 
 /* NVML does not survive a fork, and neither does the thread. */
-static void forget_helper(void)
+static void forget_parent(void)
 {
     pthread_mutex_init(&probe.mutex, NULL);
-    close_fd(&probe.helper.fd);
-    probe.helper.pid = 0;
+    close_fd(&probe.channel);
+    probe.child_count = 0;
     probe.asked_ns = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, forget_helper);
+    pthread_atfork(NULL, NULL, forget_parent);
 }
 
-static void stop(int64_t patience_ns)
+// NOLINTBEGIN(performance-no-int-to-ptr): a thread's argument is a pointer
+static bool start_child(void)
 {
-    helper_stop(&probe.helper, patience_ns);
+    pid_t pid =
+        grow(&probe.children, probe.child_count, sizeof pid) ? child_fork(&probe.channel) : -1;
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        prctl(PR_SET_NAME, "gpu-probe");
+        /* If it hung with a copy of a lease's lock, the lease would never end. */
+        close_all_fds_but(&probe.channel, 1);
+        serve((void *)(intptr_t)probe.channel);
+        _exit(0);
+    }
+    if (pid > 0)
+        probe.children[probe.child_count++] = pid;
+    return pid > 0;
+}
+
+static bool start_thread(void)
+{
+    int far;
+    if (channel_pair(&probe.channel, &far) && thread_start(serve, (void *)(intptr_t)far))
+        return true;
+    close_fd(&probe.channel);
+    close_fd(&far);
+    return false;
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+static void stop(int64_t timeout_ns)
+{
+    close_fd(&probe.channel);
     probe.asked_ns = 0;
+    while (probe.child_count && child_kill(probe.children[probe.child_count - 1], timeout_ns))
+        probe.child_count--;
 }
 
-static int ask(const struct reading *earlier, bool with_utilization, struct gpulease_error *error)
+static bool ask(const struct machine *earlier, bool with_utilization)
 {
-    if (probe.helper.fd < 0 && (probe.in_child ? helper_fork(&probe.helper, serve, NULL)
-                                               : helper_thread(&probe.helper, serve)) < 0)
-        return fail(error, GPULEASE_SYSTEM, "cannot start the reader of the driver: %m");
-    struct question question;
-    question.with_utilization = with_utilization;
-    question.gpu_count = earlier ? earlier->gpu_count : 0;
-    size_t size = (size_t)question.gpu_count * sizeof(struct gpu);
-    if (earlier)
-        memcpy(question.gpus, earlier->gpus, size);
+    if (probe.channel < 0 && !(probe.uses_child ? start_child() : start_thread()))
+        return false;
     probe.asked_ns = now_ns();
-    /* If the helper has left, the wait for its answer finds that out. */
-    helper_send(probe.helper.fd, &question, offsetof(struct question, gpus) + size);
-    return 0;
+    /* If the probe has left, the wait for its answer finds that out. */
+    channel_send(probe.channel, &(struct question){with_utilization, earlier->count},
+                 sizeof(struct question));
+    channel_send(probe.channel, earlier->gpus, (size_t)earlier->count * sizeof *earlier->gpus);
+    return true;
 }
 
-static enum helper_result receive_answer(int64_t deadline_ns, struct answer *answer,
-                                         struct reading **reading)
+static enum channel_result receive_answer(int64_t deadline_ns, struct answer *answer,
+                                          struct reading **reading)
 {
-    int fd = probe.helper.fd;
-    enum helper_result result =
-        helper_receive(fd, answer, sizeof *answer, deadline_ns, probe.wake_fd);
-    if (result != HELPER_OK)
+    enum channel_result result =
+        channel_receive(probe.channel, answer, sizeof *answer, probe.loop, deadline_ns);
+    if (result != CHANNEL_OK)
         return result;
     probe.asked_ns = 0;
     if (!answer->size)
-        return HELPER_OK;
+        return CHANNEL_OK;
     *reading = malloc((size_t)answer->size);
-    return *reading && !helper_receive(fd, *reading, (size_t)answer->size,
-                                       MAX(deadline_ns, now_ns() + SECOND), -1)
-               ? HELPER_OK
-               : HELPER_GONE;
+    return *reading && !channel_receive(probe.channel, *reading, (size_t)answer->size, NULL,
+                                        MAX(deadline_ns, now_ns() + SECOND))
+               ? CHANNEL_OK
+               : CHANNEL_CLOSED;
 }
 
-static int exchange(const struct reading *earlier, bool with_utilization, int64_t timeout_ns,
+static int exchange(const struct machine *earlier, bool with_utilization, int64_t timeout_ns,
                     struct reading **reading, struct gpulease_error *error)
 {
-    /* More than one round is needed if the helper has just left, or owes an older answer. */
+    /* More than one round is needed if the probe has just left, or owes an older answer. */
     for (int round = 0; round < 3; round++) {
         bool is_current = !probe.asked_ns;
-        int result = is_current ? ask(earlier, with_utilization, error) : 0;
-        if (result < 0)
-            return result;
+        if (is_current && !ask(earlier, with_utilization))
+            return fail(error, GPULEASE_SYSTEM, "cannot start the reader of the driver: %m");
         struct answer answer;
         auto_free struct reading *received = NULL;
         switch (receive_answer(probe.asked_ns + timeout_ns, &answer, &received)) {
-        case HELPER_WOKEN:
-            return GPULEASE_WAITING;
-        case HELPER_TIMEOUT:
+        case CHANNEL_INTERRUPTED:
+            return fail(error, ERROR_INTERRUPTED, "interrupted");
+        case CHANNEL_TIMED_OUT:
             /* A hung thread cannot be ended, so the next caller waits for the same one. */
-            if (probe.in_child)
+            if (probe.uses_child)
                 stop(0);
             else
                 probe.asked_ns = now_ns();
@@ -132,10 +159,10 @@ static int exchange(const struct reading *earlier, bool with_utilization, int64_
                         "the NVIDIA driver has not answered for %s; look for Xid errors in dmesg, "
                         "or raise driver_timeout in the settings",
                         duration_text(timeout_ns).text);
-        case HELPER_GONE:
+        case CHANNEL_CLOSED:
             stop(10 * MILLISECOND);
             break;
-        case HELPER_OK:
+        case CHANNEL_OK:
             if (!is_current)
                 break;
             if (!received)
@@ -149,33 +176,49 @@ static int exchange(const struct reading *earlier, bool with_utilization, int64_
                 "NVML crashed while it was read; see whether nvidia-smi works");
 }
 
-int driver_read(const struct reading *earlier, bool with_utilization, int64_t timeout_ns,
-                struct reading **reading, struct gpulease_error *error)
+int probe_read(const struct reading *earlier, bool with_utilization, int64_t timeout_ns,
+               struct reading **reading, struct gpulease_error *error)
 {
-    if (cuda_is_starting()) {
-        static struct nvml nvml;
-        struct machine known = {earlier ? earlier->gpu_count : 0,
-                                earlier ? (struct gpu *)earlier->gpus : NULL};
-        return nvml_read(&nvml, &known, with_utilization, reading, error);
-    }
+    static struct nvml own_nvml;
+    struct machine known =
+        earlier ? reading_machine((struct reading *)earlier) : (struct machine){0};
+    if (cuda_is_starting())
+        return nvml_read(&own_nvml, &known, with_utilization, reading, error);
     pthread_mutex_lock(&probe.mutex);
-    int result = exchange(earlier, with_utilization, timeout_ns, reading, error);
+    int result = exchange(&known, with_utilization, timeout_ns, reading, error);
     pthread_mutex_unlock(&probe.mutex);
     return result;
 }
 
-void driver_use_child(int wake_fd)
+void probe_use_child(struct loop *loop)
 {
-    probe.in_child = true;
-    probe.wake_fd = wake_fd;
+    probe.uses_child = true;
+    probe.loop = loop;
 }
 
-void driver_rest(void)
+void probe_stop(void)
 {
     stop(0);
 }
 
-void driver_finish(void)
+void probe_finish(void)
 {
     stop(100 * MILLISECOND);
+}
+
+bool probe_is_child(pid_t pid)
+{
+    for (int i = 0; i < probe.child_count; i++)
+        if (probe.children[i] == pid)
+            return true;
+    return false;
+}
+
+void probe_note_reaped(pid_t pid)
+{
+    int kept = 0;
+    for (int i = 0; i < probe.child_count; i++)
+        if (probe.children[i] != pid)
+            probe.children[kept++] = probe.children[i];
+    probe.child_count = kept;
 }

@@ -1,6 +1,6 @@
 # The library that CUDA loads for --late and auto. It carries its own copy of the library's code,
 # so that it loads wherever the command does. The command looks for it in ../lib/gpulease.
-add_library(gpulease_hook MODULE hook.c join.c numbers.c share.c wait.c
+add_library(gpulease_hook MODULE hook.c join.c share.c wait.c
             ../job/late_link.c ../job/say.c)
 target_link_libraries(gpulease_hook PRIVATE gpulease_objects deps_shared)
 target_link_options(gpulease_hook PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/hook.map

@@ -1,4 +1,12 @@
-#include "hook/hook.h"
+/* The hook. CUDA loads it in cuInit and calls it before reading CUDA_VISIBLE_DEVICES, so what it
+ * leaves in that variable is what the process sees. Until then the variable holds VISIBLE_PENDING,
+ * which hides every GPU: a hook that fails, or never loads, exposes nothing. */
+#include "driver/cuda.h"
+#include "hook/join.h"
+#include "hook/share.h"
+#include "hook/wait.h"
+#include "job/late_link.h"
+#include "job/say.h"
 
 #include <dlfcn.h>
 
@@ -41,7 +49,7 @@ int InitializeInjection(void)
     if (!wants_none(getenv(VISIBLE_VARIABLE))) {
         cuda_set_starting(true);
         wait_begin();
-        if (find_lease() == FOUND_NO_GPU && !is_pending(getenv(VISIBLE_VARIABLE)))
+        if (find_lease() == FOUND_NO_GPU && !visible_is_pending(getenv(VISIBLE_VARIABLE)))
             setenv(VISIBLE_VARIABLE, "", 1);
         wait_end();
         cuda_set_starting(false);

@@ -1,8 +1,10 @@
-/* Finding the lease that a process belongs to. */
-#include "hook/hook.h"
+#include "hook/join.h"
 
-#include "api/pool.h"
-#include "core/units.h"
+#include "base/units.h"
+#include "hook/wait.h"
+#include "job/late_link.h"
+#include "job/say.h"
+#include "lease/pool.h"
 
 /* What the state folder says about this process. */
 struct search {
@@ -29,8 +31,9 @@ static int note_record(const char *name, void *context)
         search->is_named_live = true;
         search->named_has_keeper = has_keeper;
     }
-    if (!has_keeper && strcmp(head->note, AUTO_NOTE) != 0 && file.uid == geteuid() &&
-        is_neighbour(head) && grow(&search->holders, search->holder_count, sizeof *search->holders))
+    if (!has_keeper && !(head->flags & RECORD_IS_AUTO) && file.uid == geteuid() &&
+        record_is_local(head) &&
+        grow(&search->holders, search->holder_count, sizeof *search->holders))
         search->holders[search->holder_count++] = head->pid;
     return 0;
 }
@@ -43,7 +46,7 @@ static void read_state(struct search *search)
     if (folder_open(&folder, NULL) < 0)
         return;
     search->held = folder.held;
-    folder_list(folder.held, note_record, search);
+    directory_list(folder.held, note_record, search);
 }
 
 static bool is_holder(const struct search *search, pid_t pid)
@@ -58,7 +61,7 @@ static bool is_holder(const struct search *search, pid_t pid)
 static enum finding step_aside(void)
 {
     const char *pool = getenv(POOL_VARIABLE);
-    if (!is_pending(getenv(VISIBLE_VARIABLE)))
+    if (!visible_is_pending(getenv(VISIBLE_VARIABLE)))
         return FOUND_LEASE;
     if (pool)
         setenv(VISIBLE_VARIABLE, pool, 1);
@@ -101,7 +104,7 @@ static enum finding ask_ancestor(const struct search *search, pid_t ancestor)
         return step_aside();
 
     const char *visible = getenv(VISIBLE_VARIABLE);
-    auto_free char *own = visible && !is_pending(visible) ? strdup(visible) : NULL;
+    auto_free char *own = visible && !visible_is_pending(visible) ? strdup(visible) : NULL;
     if (!variables_apply(&variables)) {
         complain("out of memory; " NO_GPU);
         return FOUND_NO_GPU;
@@ -120,7 +123,7 @@ static enum finding search_family(const struct search *search)
             return finding;
         if (is_holder(search, pid))
             return step_aside();
-        pid = process_describe(pid).parent_pid;
+        pid = proc_describe(pid).parent_pid;
     }
     return search->is_named_live ? step_aside() : FOUND_NOTHING;
 }

@@ -1,9 +1,11 @@
-/* `auto`: the process takes a lease of its own, as if it had called gpulease_use. */
-#include "hook/hook.h"
+#include "hook/share.h"
 
-#include "driver/helper.h"
-
-#include <poll.h>
+#include "hook/wait.h"
+#include "job/late_link.h"
+#include "job/say.h"
+#include "lease/held.h"
+#include "lib/handle.h"
+#include "os/child.h"
 
 static int listener = -1;
 
@@ -31,8 +33,6 @@ static struct gpulease *wait_for_lease(const char *options)
     struct gpulease *lease = NULL;
     int result = read_options(options, &request, &error);
     if (result == 0)
-        result = settle_numbers(&error);
-    if (result == 0)
         result = gpulease_ask_to_use(&request, &lease, &error);
     if (result >= 0 && gpulease_warning(lease))
         say("%s", gpulease_warning(lease));
@@ -48,15 +48,15 @@ static struct gpulease *wait_for_lease(const char *options)
     return NULL;
 }
 
-static void *answer_descendants(void *lease)
+static void *answer_descendants(void *context)
 {
-    struct pollfd asked = {listener, POLLIN, 0};
+    const struct gpulease *handle = context;
     /* The program may close descriptors that it does not know, and then reuse the number. */
-    while (TEMP_FAILURE_RETRY(poll(&asked, 1, -1)) > 0) {
+    while (loop_wait(NULL, readable(listener), NEVER) == WAIT_READY) {
         errno = 0;
         auto_close int fd = link_accept(listener);
         if (fd >= 0)
-            link_answer(fd, lease);
+            link_answer(fd, handle->lease, &handle->variables);
         else if (errno == EBADF || errno == ENOTSOCK || errno == EINVAL)
             break;
         else
@@ -77,8 +77,8 @@ enum finding take_share(const char *options)
     pthread_atfork(NULL, NULL, stop_listening);
     struct gpulease *lease = wait_for_lease(options);
     if (lease)
-        lease_annotate(lease, AUTO_NOTE, 0);
-    if (!lease || listener < 0 || !start_quiet_thread(answer_descendants, lease))
+        lease_annotate(lease->lease, "taken by auto", RECORD_IS_AUTO);
+    if (!lease || listener < 0 || !thread_start(answer_descendants, lease))
         stop_listening();
     return lease ? FOUND_LEASE : FOUND_NO_GPU;
 }

@@ -1,7 +1,10 @@
-/* Waiting inside somebody else's program, whose signal handlers stay as they are. */
-#include "hook/hook.h"
+#include "hook/wait.h"
 
-#include <poll.h>
+#include "base/clock.h"
+#include "hook/finding.h"
+#include "job/say.h"
+#include "os/loop.h"
+
 #include <signal.h>
 
 static sigset_t program_mask, waiting_mask;
@@ -30,7 +33,8 @@ void wait_begin(void)
 
 bool wait_for(int fd)
 {
-    if (ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, NULL, &waiting_mask) > 0)
+    struct pollfd wanted = readable(fd);
+    if (loop_step(&(struct loop){.mask = &waiting_mask}, &wanted, 1, NEVER) == WAIT_READY)
         return true;
     complain("the wait was interrupted; " NO_GPU);
     return false;

@@ -1,22 +1,30 @@
 #include "job/job.h"
 
+#include "base/arguments.h"
 #include "job/late.h"
+#include "job/leftovers.h"
+#include "job/missing.h"
+#include "job/say.h"
+#include "os/signals.h"
 
-void (*job_on_grant)(void);
-
-pid_t job_start(struct keeper *keeper, gpuset gpus, const struct launch *launch)
+int job_start(struct keeper *keeper, gpuset gpus, const struct launch *launch)
 {
+    const struct grant *grant = lease_grant(keeper_lease(keeper));
     char uuids[UUID_LIST_SIZE];
     auto_variables struct variables variables = {0};
-    lease_uuids(keeper->lease, gpus, uuids);
-    lease_variables(keeper->lease, gpus, &variables);
-    for (int i = 0; launch->variables && i < launch->variables->count; i++)
-        variables_put(&variables, "%s", launch->variables->items[i]);
+    machine_uuids(&grant->machine, gpus, uuids);
+    grant_variables(grant, gpus, &variables);
+    variables_add_all(&variables, launch->variables);
     auto_free char **argv =
-        expand_arguments(launch->argv, (const char *[]){"@UUIDS@", uuids, NULL});
+        arguments_expand(launch->argv, (const char *[]){"@UUIDS@", uuids, NULL});
     if (!argv)
-        return -complain("out of memory");
+        return status_of_exit(complain("out of memory"));
     return keeper_spawn(keeper, &(struct launch){argv, &variables, launch->stdio, launch->cpus});
+}
+
+int job_finish(struct keeper *keeper, int status)
+{
+    return leftovers_outlast_and_release(keeper, status ? status : keeper_await(keeper), NULL);
 }
 
 int job_run(struct keeper *keeper, const struct gpulease_request *request,
@@ -24,15 +32,11 @@ int job_run(struct keeper *keeper, const struct gpulease_request *request,
 {
     if (request->late)
         return late_run(keeper, request, launch);
-    int result = keeper_ask(keeper, request);
-    if (result == GPULEASE_WAITING)
+    keeper_ask(keeper, request);
+    if (keeper_is_waiting(keeper))
         warn_if_missing(launch->argv[0]);
-    int status = keeper_wait(keeper, result);
-    if (status == 0) {
-        pid_t pid = job_start(keeper, keeper->lease->gpus, launch);
-        if (job_on_grant)
-            job_on_grant();
-        status = pid < 0 ? status_of_exit(-pid) : keeper_await(keeper);
-    }
-    return keeper_release(keeper, status);
+    int status = keeper_wait(keeper);
+    return job_finish(keeper,
+                      status ? status
+                             : job_start(keeper, lease_grant(keeper_lease(keeper))->gpus, launch));
 }

@@ -3,13 +3,13 @@
 
 #include "job/keeper.h"
 
-/* If set, called whenever the lease of job_run is granted, late or not. */
-extern void (*job_on_grant)(void);
-
 /* Waits for the lease, runs the command on it, and releases. Honours request->late. The launch's
- * variables, which may be NULL, are added to the lease's. Returns the status to end with. */
+ * variables are added to the lease's. Returns the status to end with. */
 int job_run(struct keeper *keeper, const struct gpulease_request *request,
             const struct launch *launch);
 
 /* Starts the command on some of the held lease's GPUs, with @UUIDS@ replaced. As keeper_spawn. */
-pid_t job_start(struct keeper *keeper, gpuset gpus, const struct launch *launch);
+int job_start(struct keeper *keeper, gpuset gpus, const struct launch *launch);
+
+/* Given the status so far: waits for the workers and what they leave, and releases. */
+int job_finish(struct keeper *keeper, int status);

@@ -1,266 +1,368 @@
-/* The keeper's event loop. */
 #include "job/keeper.h"
 
-#include "core/units.h"
+#include "base/units.h"
+#include "driver/probe.h"
+#include "job/say.h"
+#include "job/wrapper.h"
+#include "lease/held.h"
+#include "lease/preflight.h"
+#include "os/signals.h"
+#include "os/title.h"
 
-#include <sys/epoll.h>
-#include <sys/signalfd.h>
+#include <sys/prctl.h>
 
-#define FIRST_TEND_NS (100 * MILLISECOND)
-#define TEND_NS SECOND
+#define FIRST_MAINTENANCE_NS (100 * MILLISECOND)
+#define MAINTENANCE_NS SECOND
 #define SLOWEST_MEASURE_NS (30 * SECOND)
 
-int keeper_init(struct keeper *keeper, struct gpulease_error *error)
-{
-    *keeper = (struct keeper){.wrapper_fd = -1, .events = -1, .kill_ns = NEVER, .tend_ns = NEVER};
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &keeper->job_mask);
-    keeper->job_ignores_sigchld = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
-    keeper->signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
-    return keeper->signals < 0 ? fail(error, GPULEASE_SYSTEM, "cannot take signals: %m") : 0;
-}
+struct keeper {
+    struct keeper_options options;
+    enum keeper_state state;
+    struct keeper_result result;
+    struct lease *lease;
+    struct workers workers;
+    struct relay relay;
+    struct loop loop;
+    /* What the user has last been told about the wait. */
+    enum {
+        SAID_NOTHING,
+        SAID_REASON,
+        SAID_ERROR
+    } said;
+    int64_t maintain_ns, measure_ns, shed_ns; /* when each duty is next due */
+};
 
-/* A signalfd works in an epoll set only for the process that added it, so this cannot be done
- * before the fork. */
-void keeper_interrupt_driver(struct keeper *keeper)
+static struct keeper *create(struct keeper_options options)
 {
-    if (keeper->events >= 0)
-        return;
-    struct epoll_event readable = {.events = EPOLLIN};
-    keeper->events = epoll_create1(EPOLL_CLOEXEC);
-    epoll_ctl(keeper->events, EPOLL_CTL_ADD, keeper->signals, &readable);
-    epoll_ctl(keeper->events, EPOLL_CTL_ADD, keeper->wrapper_fd, &readable);
-    driver_use_child(keeper->events);
-}
-
-void keeper_adopt(struct keeper *keeper, struct gpulease *lease)
-{
-    const struct record_head *head = &lease->record.head;
-    keeper->lease = lease;
-    keeper->is_settled = false;
-    keeper->tend_ns = head->started_ns + FIRST_TEND_NS;
-    keeper->measure_ns = terms_have_promise(&head->terms) ? head->started_ns + SECOND / 2 : NEVER;
-}
-
-int keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
-{
-    keeper->outcome = (struct outcome){0};
-    keeper->has_said_why = false;
-    keeper->signal = 0;
-    keeper_interrupt_driver(keeper);
-    int result;
-    while ((result = lease_ask(request, FOR_JOB, &keeper->lease, &keeper->error)) ==
-           LEASE_INTERRUPTED) {
-        keeper_read_signals(keeper, keeper->wrapper_fd >= 0);
-        if (keeper->signal)
-            return fail(&keeper->error, GPULEASE_CANCELLED, "interrupted");
+    struct keeper *keeper = calloc(1, sizeof *keeper);
+    if (!keeper ||
+        (keeper->relay.signals = signals_open(NULL, &keeper->workers.signals.mask)) < 0) {
+        complain("cannot start the keeper: %m; see `ulimit -a`");
+        free(keeper);
+        return NULL;
     }
-    if (result >= 0 && keeper->lease->warning[0])
-        say("%s", keeper->lease->warning);
-    if (result == 0)
+    keeper->options = options;
+    keeper->workers.signals.ignores_sigchld = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
+    keeper->relay.workers = &keeper->workers;
+    keeper->shed_ns = options.mode == KEEPER_FOREGROUND ? 0 : NEVER;
+    keeper_reset(keeper);
+    return keeper;
+}
+
+static struct keeper *attach_wrapper(struct keeper *keeper, int wrapper)
+{
+    keeper->relay.wrapper = wrapper;
+    relay_watch(&keeper->relay, &keeper->loop);
+    probe_use_child(&keeper->loop);
+    /* So that `pkill -f` does not take the keeper for the wrapper. */
+    title_set("gpu-keeper");
+    return keeper;
+}
+
+struct keeper *keeper_create(struct keeper_options options, int wrapper, const sigset_t *job_mask)
+{
+    struct keeper *keeper = create(options);
+    if (!keeper)
+        return NULL;
+    keeper->workers.signals.mask = *job_mask;
+    return attach_wrapper(keeper, wrapper);
+}
+
+struct keeper *keeper_fork(struct keeper_options options)
+{
+    struct keeper *keeper = create(options);
+    if (!keeper)
+        return NULL;
+    int wrapper = wrapper_fork(keeper->relay.signals);
+    if (wrapper < 0) {
+        complain("cannot start the keeper: %m; see `ulimit -a`");
+        free(keeper);
+        return NULL;
+    }
+    if (options.mode != KEEPER_FOREGROUND)
+        setsid();
+    if (options.mode == KEEPER_DETACHED) {
+        close_inherited_fds(-1);
+        signals_reset();
+        keeper->workers.signals = (struct signal_state){0};
+    }
+    return attach_wrapper(keeper, wrapper);
+}
+
+void keeper_reset(struct keeper *keeper)
+{
+    keeper->state = KEEPER_IDLE;
+    keeper->result = (struct keeper_result){0};
+    keeper->relay.fatal_signal = 0;
+    keeper->relay.events &= ~(unsigned)RELAY_FATAL;
+    workers_reset(&keeper->workers);
+}
+
+void keeper_adopt(struct keeper *keeper, struct lease *lease)
+{
+    const struct grant *grant = lease_grant(lease);
+    keeper->lease = lease;
+    keeper->state = KEEPER_GRANTED;
+    keeper->maintain_ns = grant->started_ns + FIRST_MAINTENANCE_NS;
+    keeper->measure_ns = terms_have_promise(&grant->terms) ? grant->started_ns + SECOND / 2 : NEVER;
+}
+
+void keeper_refuse(struct keeper *keeper, const struct gpulease_error *error)
+{
+    keeper_withdraw(keeper);
+    keeper->result.error = *error;
+    keeper->state = KEEPER_REFUSED;
+}
+
+/* Takes the state that follows from a call on the lease. */
+static void follow_lease(struct keeper *keeper, int result, const struct gpulease_error *error)
+{
+    if (result < 0 && result != ERROR_INTERRUPTED)
+        keeper_refuse(keeper, error);
+    else if (lease_state(keeper->lease) == LEASE_HELD)
         keeper_adopt(keeper, keeper->lease);
-    return result;
+    else
+        keeper->state = keeper->lease ? KEEPER_WAITING : KEEPER_IDLE;
 }
 
-static void send_signal(pid_t pid, void *number)
+void keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
 {
-    kill(pid, *(int *)number);
-    /* A stopped process would not act on it. */
-    kill(pid, SIGCONT);
+    struct gpulease_error error;
+    int result;
+    do
+        result = lease_ask(request, (struct lease_options){FOR_JOB}, &keeper->lease, &error);
+    while (result == ERROR_INTERRUPTED && !keeper->relay.fatal_signal);
+    if (result == 0 && lease_warning(keeper->lease))
+        say("%s", lease_warning(keeper->lease));
+    keeper->said = SAID_NOTHING;
+    follow_lease(keeper, result, &error);
 }
 
-void keeper_terminate(struct keeper *keeper)
+bool keeper_preflight(struct keeper *keeper, const struct gpulease_request *request,
+                      struct variables *variables)
 {
-    if (keeper->kill_ns != NEVER)
-        return;
-    keeper->kill_ns = now_ns() + GRACE_NS;
-    process_visit_descendants(send_signal, &(int){SIGTERM});
+    struct gpulease_error error;
+    int result = preflight_check(request, variables, &error);
+    probe_stop();
+    follow_lease(keeper, result, &error);
+    return result == 0;
 }
 
-static enum keeper_event end_early(struct keeper *keeper, enum outcome_kind kind)
+static void poll_lease(struct keeper *keeper)
 {
-    if (keeper->outcome.kind == OUTCOME_TIMED_OUT || keeper->outcome.kind == OUTCOME_CANCELLED)
-        return KEEPER_IDLE;
-    keeper->outcome.kind = kind;
-    keeper_terminate(keeper);
+    struct gpulease_error error;
+    /* Ctrl-Z stops only the wrapper. Leaving the wakeup unanswered makes others pass this waiter.
+     */
+    if (keeper->relay.wrapper >= 0 && proc_is_stopped(getppid()))
+        keeper->state = KEEPER_PAUSED;
+    else
+        follow_lease(keeper, lease_poll(keeper->lease, &error), &error);
+}
+
+static void say_why_it_waits(struct keeper *keeper)
+{
+    const struct wait_status *status = lease_wait_status(keeper->lease);
+    if (keeper->said == SAID_NOTHING || (keeper->said == SAID_REASON && status->is_error)) {
+        say("waiting as %s: %s", lease_id(keeper->lease), status->reason);
+        /* Only the front of the queue keeps NVML attached. */
+        if (!status->polls)
+            probe_stop();
+    }
+    keeper->said = status->is_error ? SAID_ERROR : SAID_REASON;
+}
+
+static void settle(struct keeper *keeper)
+{
+    keeper->state = KEEPER_HOLDING;
+    if (keeper->options.on_grant)
+        keeper->options.on_grant(lease_grant(keeper->lease), keeper->options.context);
+    lease_settle(keeper->lease);
+    probe_stop();
+}
+
+static void end_early(struct keeper *keeper, enum outcome_kind kind)
+{
+    const struct grant *grant = lease_grant(keeper->lease);
+    keeper->state = KEEPER_ENDING;
+    /* Running out of time is how a hold is meant to end. */
+    keeper->result.outcome.kind =
+        kind == OUTCOME_TIMED_OUT && keeper->options.mode == KEEPER_HOLD ? OUTCOME_RELEASED : kind;
+    workers_terminate(&keeper->workers);
     if (kind == OUTCOME_TIMED_OUT)
         say("the time limit of %s has run out; SIGTERM now, SIGKILL in %s",
-            duration_text(keeper->lease->time_ns).text, duration_text(GRACE_NS).text);
+            duration_text(grant->ends_ns - grant->started_ns).text, duration_text(GRACE_NS).text);
     else
-        say("%s was cancelled", keeper->lease->id.text);
-    return KEEPER_ENDING;
+        say("%s was cancelled", lease_id(keeper->lease));
 }
 
 /* Samples the job's memory for the history, less often as the job gets older. */
 static void measure(struct keeper *keeper)
 {
-    const struct record_head *head = &keeper->lease->record.head;
-    auto_free struct reading *reading = lease_read(keeper->lease, false);
-    driver_rest();
-    if (reading)
-        keeper->outcome.peak_bytes =
-            MAX(keeper->outcome.peak_bytes, lease_used_bytes(keeper->lease, reading, head->pid));
-    keeper->measure_ns = now_ns() + MIN((now_ns() - head->started_ns) / 2, SLOWEST_MEASURE_NS);
+    int64_t bytes = lease_measure(keeper->lease, 2 * SECOND),
+            *peak_bytes = &keeper->result.outcome.peak_bytes;
+    probe_stop();
+    *peak_bytes = MAX(*peak_bytes, bytes);
+    keeper->measure_ns =
+        now_ns() + MIN((now_ns() - lease_grant(keeper->lease)->started_ns) / 2, SLOWEST_MEASURE_NS);
 }
 
-static enum keeper_event hold_on(struct keeper *keeper)
+static void maintain(struct keeper *keeper)
 {
-    if (now_ns() >= keeper->lease->record.head.ends_ns && keeper->outcome.kind == OUTCOME_RELEASED)
-        return end_early(keeper, OUTCOME_TIMED_OUT);
-    if (now_ns() < keeper->tend_ns)
-        return KEEPER_IDLE;
-    keeper->tend_ns = now_ns() + TEND_NS;
-    if (keeper->sheds_fds && keeper->running) {
-        keeper->terminal_fd = keeper->has_terminal ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3) : -1;
-        process_close_inherited(STDOUT_FILENO);
-        keeper->sheds_fds = false;
+    keeper->maintain_ns = now_ns() + MAINTENANCE_NS;
+    if (now_ns() >= keeper->shed_ns && keeper->workers.running) {
+        workers_shed_fds(&keeper->workers, STDOUT_FILENO);
+        keeper->shed_ns = NEVER;
     }
-    if (now_ns() >= keeper->measure_ns && keeper->kill_ns == NEVER)
+    if (now_ns() >= keeper->measure_ns && keeper->workers.kill_ns == NEVER)
         measure(keeper);
-    return lease_tend(keeper->lease) ? KEEPER_IDLE : end_early(keeper, OUTCOME_CANCELLED);
+    if (!lease_maintain(keeper->lease) && keeper->state != KEEPER_ENDING)
+        end_early(keeper, OUTCOME_CANCELLED);
 }
 
-static enum keeper_event wait_on(struct keeper *keeper)
+static int64_t time_limit_ns(const struct keeper *keeper)
 {
-    /* A stopped wrapper is a stopped waiter: leave the bell unanswered, so that others pass. */
-    keeper->is_paused = keeper->wrapper_fd >= 0 && process_is_stopped(getppid());
-    if (keeper->is_paused)
-        return KEEPER_IDLE;
-    bool was_troubled = keeper->lease->is_troubled;
-    int result = lease_poll(keeper->lease, &keeper->error);
-    if (result == GPULEASE_WAITING) {
-        keeper->has_said_why &= was_troubled || !keeper->lease->is_troubled;
-        return KEEPER_IDLE;
-    }
-    if (result == 0) {
-        keeper_adopt(keeper, keeper->lease);
-        return KEEPER_GRANTED;
-    }
-    lease_end(keeper->lease, &keeper->outcome);
-    keeper->lease = NULL;
-    return KEEPER_REFUSED;
+    return keeper->state == KEEPER_HOLDING ? lease_grant(keeper->lease)->ends_ns : NEVER;
 }
 
-/* Returns whether a worker has exited. */
-static bool reap(struct keeper *keeper)
+bool keeper_step(struct keeper *keeper, struct pollfd *fds, int count, int64_t deadline_ns)
 {
-    int status;
-    for (pid_t pid; keeper->must_reap && (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        for (int i = 0; i < keeper->running; i++) {
-            if (keeper->workers[i] != pid)
-                continue;
-            keeper->workers[i] = keeper->workers[--keeper->running];
-            keeper->exited = pid;
-            keeper->exited_status = status;
-            return true;
-        }
-    }
-    keeper->must_reap = false;
-    return false;
+    if (keeper->state == KEEPER_GRANTED)
+        settle(keeper);
+    if (keeper->state == KEEPER_WAITING)
+        say_why_it_waits(keeper);
+
+    struct pollfd all[count + 1], *queue = &all[count];
+    for (int i = 0; i < count; i++)
+        all[i] = fds[i];
+    *queue = readable(keeper->state == KEEPER_WAITING ? lease_fd(keeper->lease) : -1);
+    int64_t duty_ns =
+        MIN(keeper->workers.kill_ns,
+            MIN(time_limit_ns(keeper), keeper_holds(keeper) ? keeper->maintain_ns : NEVER));
+    /* Events may have come during a wait for the driver. */
+    loop_step(&keeper->loop, all, count + 1, keeper->relay.events ? 0 : MIN(deadline_ns, duty_ns));
+    for (int i = 0; i < count; i++)
+        fds[i].revents = all[i].revents;
+
+    unsigned events = keeper->relay.events;
+    int was_running = keeper->workers.running;
+    keeper->relay.events = 0;
+    if (keeper->state == KEEPER_PAUSED)
+        keeper->state = KEEPER_WAITING;
+    if (events & RELAY_CONTINUE)
+        keeper->maintain_ns = 0;
+    if (events & RELAY_CHILD)
+        workers_reap(&keeper->workers);
+    /* A job that has just ended by itself must not be taken to have run out of time. */
+    if (events & RELAY_FATAL || keeper->workers.running < was_running)
+        return !(events & RELAY_FATAL);
+    workers_kill_if_due(&keeper->workers);
+    if (now_ns() >= time_limit_ns(keeper))
+        end_early(keeper, OUTCOME_TIMED_OUT);
+    else if (keeper_holds(keeper) && now_ns() >= keeper->maintain_ns)
+        maintain(keeper);
+    else if (queue->revents)
+        poll_lease(keeper);
+    return true;
 }
 
-static bool is_in(const struct keeper *keeper, int state)
+int keeper_wait(struct keeper *keeper)
 {
-    return keeper->lease && (int)keeper->lease->state == state;
+    while (keeper_is_waiting(keeper) && !keeper->relay.fatal_signal)
+        keeper_step(keeper, NULL, 0, NEVER);
+    if (keeper->relay.fatal_signal)
+        return status_of_signal(keeper->relay.fatal_signal);
+    return keeper->state == KEEPER_REFUSED ? status_of_exit(complain_of(&keeper->result.error)) : 0;
 }
 
-/* What was put off so that the job could start first, or need not be said to one that never waits.
- */
-static void catch_up(struct keeper *keeper)
+int keeper_spawn(struct keeper *keeper, const struct launch *launch)
 {
-    if (is_in(keeper, LEASE_HELD) && !keeper->is_settled) {
-        lease_settle(keeper->lease);
-        driver_rest();
-        keeper->is_settled = true;
-    }
-    if (is_in(keeper, LEASE_WAITING) && !keeper->has_said_why) {
-        say("waiting as %s: %s", keeper->lease->id.text, keeper->lease->reason);
-        /* Only the front of the queue keeps NVML attached. */
-        if (!keeper->lease->watches)
-            driver_rest();
-        keeper->has_said_why = true;
-    }
-}
-
-static int64_t next_duty_ns(const struct keeper *keeper)
-{
-    if (!is_in(keeper, LEASE_HELD))
-        return keeper->kill_ns;
-    int64_t ends_ns =
-        keeper->outcome.kind == OUTCOME_RELEASED ? keeper->lease->record.head.ends_ns : NEVER;
-    return MIN(MIN(keeper->tend_ns, ends_ns), keeper->kill_ns);
-}
-
-enum keeper_event keeper_step(struct keeper *keeper, struct pollfd *extra, int extra_count,
-                              int64_t until_ns)
-{
-    catch_up(keeper);
-    if (reap(keeper))
-        return KEEPER_EXITED;
-
-    enum {
-        SIGNALS,
-        WRAPPER,
-        QUEUE,
-        OWN
-    };
-    struct pollfd fds[OWN + 2 * MAX_WORKERS];
-    bool listens = is_in(keeper, LEASE_WAITING) && !keeper->is_paused;
-    fds[SIGNALS] = (struct pollfd){keeper->signals, POLLIN, 0};
-    fds[WRAPPER] = (struct pollfd){keeper->wrapper_fd, POLLIN, 0};
-    fds[QUEUE] = (struct pollfd){listens ? keeper->lease->events : -1, POLLIN, 0};
-    for (int i = 0; i < extra_count; i++)
-        fds[OWN + i] = (struct pollfd){extra[i].fd, extra[i].events, 0};
-    poll(fds, (nfds_t)OWN + (nfds_t)extra_count,
-         timeout_ms_until(MIN(until_ns, next_duty_ns(keeper))));
-    for (int i = 0; i < extra_count; i++)
-        extra[i].revents = fds[OWN + i].revents;
-
-    keeper->signal = 0;
-    if (fds[SIGNALS].revents || fds[WRAPPER].revents) {
-        keeper_read_signals(keeper, fds[WRAPPER].revents);
-        keeper->is_paused = false;
-    }
-    if (keeper->signal)
-        return KEEPER_SIGNALLED;
-    if (reap(keeper))
-        return KEEPER_EXITED;
-    if (now_ns() >= keeper->kill_ns) {
-        process_visit_descendants(send_signal, &(int){SIGKILL});
-        keeper->kill_ns = now_ns() + SECOND / 4;
-        /* A killed shell or editor cannot do this, and the user's shell will see a plain exit. */
-        if (keeper->has_terminal)
-            tcsetattr(keeper->terminal_fd, TCSANOW, &keeper->terminal);
-        keeper->has_terminal = false;
-    }
-    if (is_in(keeper, LEASE_HELD))
-        return hold_on(keeper);
-    return fds[QUEUE].revents ? wait_on(keeper) : KEEPER_IDLE;
-}
-
-int keeper_wait(struct keeper *keeper, int result)
-{
-    while (result == GPULEASE_WAITING && !keeper->signal) {
-        enum keeper_event event = keeper_step(keeper, NULL, 0, NEVER);
-        if (event == KEEPER_GRANTED || event == KEEPER_REFUSED)
-            result = event == KEEPER_GRANTED ? 0 : keeper->error.code;
-    }
-    if (keeper->signal)
-        return W_EXITCODE(0, keeper->signal);
-    return result == 0 ? 0 : status_of_exit(complain_of(&keeper->error));
-}
-
-int keeper_acquire(struct keeper *keeper, const struct gpulease_request *request)
-{
-    return keeper_wait(keeper, keeper_ask(keeper, request));
+    int status = workers_spawn(&keeper->workers, launch, keeper->lease);
+    if (status == 0)
+        relay_note_new_worker(&keeper->relay);
+    return status;
 }
 
 int keeper_await(struct keeper *keeper)
 {
-    int status = 0;
-    while (keeper->running)
-        if (keeper_step(keeper, NULL, 0, NEVER) == KEEPER_EXITED && !status)
-            status = keeper->exited_status;
-    return status;
+    while (keeper->workers.running)
+        keeper_step(keeper, NULL, 0, NEVER);
+    return keeper->workers.status;
+}
+
+static int final_status(const struct keeper *keeper, int status)
+{
+    return keeper->result.outcome.kind == OUTCOME_TIMED_OUT ? status_of_exit(EXIT_TIMED_OUT)
+                                                            : status;
+}
+
+void keeper_dismiss_wrapper(struct keeper *keeper, int status)
+{
+    wrapper_report(keeper->relay.wrapper, final_status(keeper, status), true);
+    close_fd(&keeper->relay.wrapper);
+}
+
+void keeper_withdraw(struct keeper *keeper)
+{
+    lease_end(keeper->lease, NULL);
+    keeper->lease = NULL;
+    keeper->state = KEEPER_IDLE;
+}
+
+int keeper_release(struct keeper *keeper, int status)
+{
+    struct outcome *outcome = &keeper->result.outcome;
+    if (keeper->state == KEEPER_GRANTED)
+        settle(keeper);
+    if (outcome->kind == OUTCOME_RELEASED && keeper->options.mode != KEEPER_HOLD) {
+        outcome->kind = WIFSIGNALED(status) ? OUTCOME_SIGNALLED : OUTCOME_EXITED;
+        outcome->status = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status);
+    }
+    keeper->workers.kill_ns = NEVER;
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
+    lease_end(keeper->lease, outcome);
+    keeper->lease = NULL;
+    keeper->state = KEEPER_IDLE;
+    return final_status(keeper, status);
+}
+
+void keeper_exit(struct keeper *keeper, int status)
+{
+    keeper_withdraw(keeper);
+    wrapper_report(keeper->relay.wrapper, status, false);
+    _exit(0);
+}
+
+enum keeper_state keeper_state(const struct keeper *keeper)
+{
+    return keeper->state;
+}
+
+struct keeper_options *keeper_options(struct keeper *keeper)
+{
+    return &keeper->options;
+}
+
+const struct keeper_result *keeper_result(const struct keeper *keeper)
+{
+    return &keeper->result;
+}
+
+const struct relay *keeper_relay(const struct keeper *keeper)
+{
+    return &keeper->relay;
+}
+
+struct workers *keeper_workers(struct keeper *keeper)
+{
+    return &keeper->workers;
+}
+
+struct lease *keeper_lease(const struct keeper *keeper)
+{
+    return keeper->lease;
+}
+
+struct loop *keeper_loop(struct keeper *keeper)
+{
+    return &keeper->loop;
 }

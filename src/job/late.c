@@ -1,167 +1,111 @@
-/* The keeper of a late job. It asks for the lease when the first of the job's hooks calls, and
- * gives every hook the same answer. */
 #include "job/late.h"
 
-#include "core/units.h"
-#include "job/job.h"
+#include "base/units.h"
 #include "job/late_link.h"
+#include "job/late_setup.h"
+#include "job/leftovers.h"
+#include "job/say.h"
+#include "os/signals.h"
 
 /* More than these wait in the listener's backlog. */
 #define MAX_CALLERS MAX_WORKERS
 
-/* A keeper runs one job at a time. */
-static struct {
+struct late_job {
+    struct keeper *keeper;
     struct gpulease_request request;
     int refusal; /* the status to end with, once the request has failed */
-    int listener;
     int caller_count;
-    int callers[MAX_CALLERS];
-} late;
+    struct pollfd fds[1 + MAX_CALLERS]; /* the listener, and then the hooks that wait */
+};
 
-static bool is_held(const struct keeper *keeper)
+static void drop_caller(struct late_job *job, int at)
 {
-    return keeper->lease && keeper->lease->state == LEASE_HELD;
+    close(job->fds[at].fd);
+    job->fds[at] = job->fds[job->caller_count--];
 }
 
-static void drop_caller(int i)
+static void answer_callers(struct late_job *job)
 {
-    close(late.callers[i]);
-    late.callers[i] = late.callers[--late.caller_count];
-}
-
-static void answer_callers(const struct gpulease *lease)
-{
-    while (late.caller_count) {
-        link_answer(late.callers[0], lease);
-        drop_caller(0);
+    const struct lease *lease = keeper_lease(job->keeper);
+    auto_variables struct variables variables = {0};
+    if (lease && job->caller_count)
+        grant_variables(lease_grant(lease), lease_grant(lease)->gpus, &variables);
+    while (job->caller_count) {
+        link_answer(job->fds[1].fd, lease, &variables);
+        drop_caller(job, 1);
     }
-}
-
-/* The job is ended, or it might fall back on the CPU and report success. */
-static void refuse(struct keeper *keeper)
-{
-    late.refusal = status_of_exit(complain_of(&keeper->error));
-    keeper_terminate(keeper);
-}
-
-static void grant(struct keeper *keeper)
-{
-    struct gpulease *lease = keeper->lease;
-    lease_variables(lease, lease->gpus, &lease->variables);
-    if (job_on_grant)
-        job_on_grant();
-}
-
-static void ask(struct keeper *keeper)
-{
-    int result = keeper_ask(keeper, &late.request);
-    if (result == 0)
-        grant(keeper);
-    else if (result < 0)
-        refuse(keeper);
 }
 
 /* The lease is asked for while a hook waits for it, and no longer. */
-static void serve_callers(struct keeper *keeper)
+static void serve_callers(struct late_job *job)
 {
-    if (late.caller_count && !keeper->lease && !late.refusal)
-        ask(keeper);
-    if (late.refusal || is_held(keeper)) {
-        answer_callers(keeper->lease);
-    } else if (keeper->lease && !late.caller_count) {
-        lease_end(keeper->lease, &keeper->outcome);
-        keeper->lease = NULL;
+    struct keeper *keeper = job->keeper;
+    if (job->caller_count && keeper_state(keeper) == KEEPER_IDLE)
+        keeper_ask(keeper, &job->request);
+    /* The job is ended, or it might fall back on the CPU and report success. */
+    if (keeper_state(keeper) == KEEPER_REFUSED && !job->refusal) {
+        job->refusal = status_of_exit(complain_of(&keeper_result(keeper)->error));
+        workers_terminate(keeper_workers(keeper));
     }
+    if (!keeper_is_waiting(keeper))
+        answer_callers(job);
+    else if (!job->caller_count)
+        keeper_withdraw(keeper);
 }
 
-static int step(struct keeper *keeper, int64_t until_ns)
+static bool step(void *context, int64_t deadline_ns)
 {
-    struct pollfd fds[MAX_CALLERS + 1];
-    int count = late.caller_count;
-    for (int i = 0; i < count; i++)
-        fds[i] = (struct pollfd){late.callers[i], POLLIN, 0};
-    fds[count] = (struct pollfd){count < MAX_CALLERS ? late.listener : -1, POLLIN, 0};
-
-    enum keeper_event event = keeper_step(keeper, fds, count + 1, until_ns);
-    if (event == KEEPER_GRANTED)
-        grant(keeper);
-    else if (event == KEEPER_REFUSED)
-        refuse(keeper);
-    for (int i = count - 1; i >= 0; i--)
-        if (fds[i].revents)
-            drop_caller(i);
-    int caller = fds[count].revents ? link_accept(late.listener) : -1;
+    struct late_job *job = context;
+    job->fds[0].events = job->caller_count < MAX_CALLERS ? POLLIN : 0;
+    bool goes_on = keeper_step(job->keeper, job->fds, 1 + job->caller_count, deadline_ns);
+    for (int at = job->caller_count; at > 0; at--)
+        if (job->fds[at].revents)
+            drop_caller(job, at);
+    int caller = job->fds[0].revents ? link_accept(job->fds[0].fd) : -1;
     if (caller >= 0)
-        late.callers[late.caller_count++] = caller;
-    serve_callers(keeper);
-    return (int)event;
+        job->fds[++job->caller_count] = readable(caller);
+    serve_callers(job);
+    return goes_on;
 }
 
-int late_look_ahead(struct keeper *keeper, const struct gpulease_request *request,
-                    struct variables *variables)
+/* Returns false as keeper_preflight does. */
+static bool prepare(struct late_job *job, const struct launch *launch, struct variables *variables)
 {
-    int result;
-    keeper_interrupt_driver(keeper);
-    while ((result = late_foresee(request, variables, &keeper->error)) == GPULEASE_WAITING) {
-        keeper_read_signals(keeper, keeper->wrapper_fd >= 0);
-        if (keeper->signal)
-            return fail(&keeper->error, GPULEASE_CANCELLED, "interrupted");
-    }
-    driver_rest();
-    return result;
-}
-
-static int prepare(struct keeper *keeper, const struct launch *launch, struct variables *variables)
-{
-    struct gpulease_error *error = &keeper->error;
-    int result = late_check(&late.request, launch->argv, error);
+    const struct gpulease_request *request = &job->request;
+    struct gpulease_error error;
+    int result = late_check(request, launch->argv, &error);
+    if (result == 0 && (job->fds[0].fd = link_listen()) < 0)
+        result = fail(&error, GPULEASE_SYSTEM, "cannot listen for the job's first CUDA call: %m");
     if (result < 0)
-        return result;
+        keeper_refuse(job->keeper, &error);
+    if (result < 0 || !keeper_preflight(job->keeper, request, variables))
+        return false;
     late_arm(variables);
-    result = late_look_ahead(keeper, &late.request, variables);
-
     /* Until this lease is live, what the job asks for must nest in the enclosing one, if any. */
-    if (late.request.parent || !getenv("GPULEASE_ID"))
-        variables_put(variables, "GPULEASE_ID=%s",
-                      id_text(late.request.parent ? late.request.parent : late.request.id).text);
-    variables_put(variables, "GPULEASE_UUIDS");
-    variables_put(variables, AUTO_VARIABLE);
-    for (int i = 0; launch->variables && i < launch->variables->count; i++)
-        variables_put(variables, "%s", launch->variables->items[i]);
-    if (result == 0 && (late.listener = link_listen()) < 0)
-        return fail(error, GPULEASE_SYSTEM, "cannot listen for the job's first CUDA call: %m");
-    return result;
-}
-
-static int see_through(struct keeper *keeper)
-{
-    int status = 0;
-    while (keeper->running)
-        if (step(keeper, NEVER) == KEEPER_EXITED)
-            status = keeper->exited_status;
-    return late.refusal ? late.refusal : status;
+    if (request->parent || !getenv("GPULEASE_ID"))
+        variables_set(variables, "GPULEASE_ID",
+                      id_text(request->parent ? request->parent : request->id).text);
+    variables_set(variables, "GPULEASE_UUIDS", NULL);
+    variables_set(variables, AUTO_VARIABLE, NULL);
+    variables_add_all(variables, launch->variables);
+    return true;
 }
 
 int late_run(struct keeper *keeper, const struct gpulease_request *request,
              const struct launch *launch)
 {
-    late.request = *request;
-    late.request.id = request->id ? request->id : random_id();
-    late.refusal = 0;
-    keeper->outcome = (struct outcome){0};
-    keeper->signal = 0;
+    struct late_job job = {keeper, *request, .fds = {readable(-1)}};
     auto_variables struct variables variables = {0};
-    int result = prepare(keeper, launch, &variables);
-    if (result < 0)
-        return keeper_wait(keeper, result);
-
-    struct launch armed = *launch;
-    armed.variables = &variables;
-    pid_t pid = keeper_spawn(keeper, &armed);
-    keeper->late_step = step;
-    int status = keeper_release(keeper, pid < 0 ? status_of_exit(-pid) : see_through(keeper));
-    keeper->late_step = NULL;
-    answer_callers(NULL);
-    close_fd(&late.listener);
-    return late.refusal ? late.refusal : status;
+    job.request.id = request->id ? request->id : random_id();
+    int status = prepare(&job, launch, &variables)
+                     ? keeper_spawn(keeper, &(struct launch){launch->argv, &variables,
+                                                             launch->stdio, launch->cpus})
+                     : keeper_wait(keeper);
+    while (keeper_workers(keeper)->running)
+        step(&job, NEVER);
+    status = job.refusal ? job.refusal : status ? status : keeper_workers(keeper)->status;
+    status = leftovers_outlast_and_release(keeper, status, &(struct stepper){step, &job});
+    answer_callers(&job);
+    close_fd(&job.fds[0].fd);
+    return job.refusal ? job.refusal : status;
 }

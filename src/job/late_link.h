@@ -7,7 +7,7 @@
  * to its own user and to root. */
 #pragma once
 
-#include "api/lease.h"
+#include "lease/internal.h"
 
 #define HOOK_VARIABLE "CUDA_INJECTION64_PATH"
 #define NEXT_HOOK_VARIABLE "GPULEASE_NEXT_HOOK" /* what was there before our hook */
@@ -16,13 +16,13 @@
 #define AUTO_VARIABLE "GPULEASE_AUTO"
 #define AUTO_SEPARATOR ";"
 
-/* These three return a descriptor that does not block, or -1. */
+/* These three return a descriptor, or -1. */
 int link_listen(void);
 int link_accept(int listener);
 int link_connect(pid_t ancestor);
 
-/* With no lease, the answer is that there will be no GPU. */
-void link_answer(int fd, const struct gpulease *lease);
+/* With no lease and no variables, the answer is that there will be no GPU. */
+void link_answer(int fd, const struct lease *lease, const struct variables *variables);
 
 /* Returns false if the ancestor has hung up. A refusal has no variables. The descriptors that come
  * with the answer stay open for the life of the process. */

@@ -1,5 +1,8 @@
-/* Saying why a command is not found, in the terms of the slip that was probably made. */
-#include "job/keeper.h"
+#include "job/missing.h"
+
+#include "base/text.h"
+#include "job/say.h"
+#include "os/file.h"
 
 bool find_program(const char *program, char path[PATH_MAX])
 {

@@ -1,6 +1,6 @@
 #include "job/say.h"
 
-#include "core/text.h"
+#include "base/text.h"
 
 #include <stdarg.h>
 

@@ -1,7 +1,7 @@
 /* gpulease's own messages and exit statuses. */
 #pragma once
 
-#include "core/base.h"
+#include "base/base.h"
 
 enum {
     EXIT_NO_GPU = 75,

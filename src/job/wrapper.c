@@ -1,119 +1,60 @@
-/* The process that the user sees. */
-#include "job/keeper.h"
+#include "job/wrapper.h"
 
-#include "driver/helper.h"
+#include "base/clock.h"
+#include "job/say.h"
+#include "os/channel.h"
+#include "os/child.h"
+#include "os/file.h"
+#include "os/signals.h"
 
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
-#include <sys/socket.h>
-
-#define TITLE "gpu-keeper"
-#define SHED_AFTER_MS 100
+/* Short jobs are spared the cost of closing descriptors. */
+#define SHED_AFTER_NS (100 * MILLISECOND)
 
 struct report {
     int status;
     int lingers;
 };
 
-static char *title_area;
-static size_t title_size;
+struct wrapper {
+    int signals, channel;
+};
 
-char **keeper_save_arguments(char **argv)
+static bool forward_signal(void *context)
 {
-    char **copy = expand_arguments(argv, (const char *[]){NULL});
-    if (!copy)
-        return argv;
-    title_area = argv[0];
-    for (; *argv == title_area + title_size && *argv; argv++)
-        title_size += strlen(*argv) + 1;
-    return copy;
-}
-
-void keeper_set_title(void)
-{
-    prctl(PR_SET_NAME, TITLE);
-    if (title_size) {
-        memset(title_area, 0, title_size);
-        text_copy(title_area, title_size, TITLE);
-    }
-}
-
-void suffer(int number)
-{
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, number);
-    raise(number);
-    sigprocmask(SIG_UNBLOCK, &one, NULL);
-    sigprocmask(SIG_BLOCK, &one, NULL);
-}
-
-void end_as(int status)
-{
-    if (WIFSIGNALED(status)) {
-        prctl(PR_SET_DUMPABLE, 0);
-        signal(WTERMSIG(status), SIG_DFL);
-        suffer(WTERMSIG(status));
-    }
-    _exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
-}
-
-static void forward_signal(int signals, int keeper_fd)
-{
-    struct signalfd_siginfo info;
-    if (read(signals, &info, sizeof info) != sizeof info || info.ssi_signo == SIGCHLD)
-        return;
-    int number = (int)info.ssi_signo;
-    if (number != SIGTTIN && number != SIGTTOU)
-        helper_send(keeper_fd, &(unsigned char){(unsigned char)number}, 1);
+    const struct wrapper *wrapper = context;
+    int number = signals_read(wrapper->signals);
+    if (number && number != SIGCHLD && number != SIGTTIN && number != SIGTTOU)
+        channel_send(wrapper->channel, &number, sizeof number);
     if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
-        suffer(number);
+        signal_raise(number);
+    return true;
 }
 
-static _Noreturn void relay(pid_t keeper, int keeper_fd, int signals)
+static _Noreturn void relay_until_report(struct wrapper *wrapper, pid_t keeper)
 {
-    struct pollfd fds[] = {{keeper_fd, POLLIN, 0}, {signals, POLLIN, 0}};
-    /* Short jobs are spared the cost of closing descriptors. */
-    for (int timeout_ms = SHED_AFTER_MS; !fds[0].revents;) {
-        if (poll(fds, LENGTH(fds), timeout_ms) == 0) {
-            process_close_inherited(STDOUT_FILENO);
-            timeout_ms = -1;
-        }
-        if (fds[1].revents)
-            forward_signal(signals, keeper_fd);
-    }
+    struct loop loop = {0};
     struct report report;
-    if (helper_receive(keeper_fd, &report, sizeof report, NEVER, -1) != HELPER_OK)
+    loop_watch(&loop, &wrapper->signals, forward_signal, wrapper);
+    if (loop_wait(&loop, readable(wrapper->channel), now_ns() + SHED_AFTER_NS) == WAIT_TIMED_OUT)
+        close_inherited_fds(STDOUT_FILENO);
+    if (channel_receive(wrapper->channel, &report, sizeof report, &loop, NEVER) != CHANNEL_OK)
         _exit(complain("the keeper was killed; a job that had started runs on and keeps its lease, "
                        "with no time limit"));
     if (!report.lingers)
         waitpid(keeper, NULL, 0);
-    end_as(report.status);
+    exit_as(report.status);
 }
 
-int keeper_detach(struct keeper *keeper, struct gpulease_error *error)
+int wrapper_fork(int signals)
 {
-    /* Signals are blocked before the fork, so that none falls between the two. */
-    int ends[2], result = keeper_init(keeper, error);
-    if (result < 0)
-        return result;
-    keeper->wrapper = getpid();
-    pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
-    if (pid < 0)
-        return fail(error, GPULEASE_SYSTEM, "cannot start the keeper: %m; see `ulimit -a`");
-    close(ends[pid == 0]);
+    struct wrapper wrapper = {signals};
+    pid_t pid = child_fork(&wrapper.channel);
     if (pid > 0)
-        relay(pid, ends[1], keeper->signals);
-    keeper->wrapper_fd = ends[0];
-    keeper->sheds_fds = true;
-    keeper_set_title();
-    return 0;
+        relay_until_report(&wrapper, pid);
+    return wrapper.channel;
 }
 
-void keeper_report(struct keeper *keeper, int status, bool lingers)
+void wrapper_report(int channel, int status, bool lingers)
 {
-    if (keeper->wrapper_fd >= 0)
-        helper_send(keeper->wrapper_fd, &(struct report){status, lingers}, sizeof(struct report));
-    close_fd(&keeper->wrapper_fd);
+    channel_send(channel, &(struct report){status, lingers}, sizeof(struct report));
 }

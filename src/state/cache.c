@@ -1,5 +1,8 @@
 #include "state/cache.h"
 
+#include "base/hash.h"
+#include "base/text.h"
+
 #include <sys/uio.h>
 
 #define MODE 0600

@@ -1,6 +1,6 @@
 #include "state/drain.h"
 
-#include "core/units.h"
+#include "base/units.h"
 
 #define FILE_SIZE (32 + UUID_SIZE + DRAIN_REASON_SIZE)
 

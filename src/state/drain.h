@@ -3,7 +3,7 @@
  * it. Anyone can rename a file here, so without that line any file of root's would do. */
 #pragma once
 
-#include "core/gpu.h"
+#include "policy/gpu.h"
 #include "state/folder.h"
 
 #define DRAIN_FOLDER "drained"

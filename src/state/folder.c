@@ -1,34 +1,19 @@
 #include "state/folder.h"
 
-#include "core/units.h"
+#include "base/clock.h"
+#include "base/units.h"
+#include "os/proc.h"
 
-#include <dirent.h>
 #include <sys/file.h>
-#include <sys/random.h>
-#include <sys/syscall.h>
 
 #define DEFAULT_PATH "/var/tmp/gpulease"
-#define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+#define OPEN_FOLDER (OPEN_DIRECTORY | O_NOFOLLOW)
 #define LAST_FORMAT 4095
 
 const char *folder_path(void)
 {
     const char *path = getenv("GPULEASE_DIR");
     return path && *path ? path : DEFAULT_PATH;
-}
-
-uint64_t random_id(void)
-{
-    uint64_t id = 0;
-    if (getrandom(&id, sizeof id, GRND_NONBLOCK) < 0)
-        id = hash_bytes((uint64_t)getpid(), &(int64_t){now_ns()}, sizeof(int64_t));
-    return MAX(id & ID_MASK, 1);
-}
-
-bool is_unlinked(int fd)
-{
-    struct stat status;
-    return fstat(fd, &status) == 0 && status.st_nlink == 0;
 }
 
 int folder_fail(const struct folder *folder, const char *doing, struct gpulease_error *error)
@@ -95,34 +80,6 @@ int folder_open_own(int dir, const char *name, int flags, mode_t mode, struct st
     return -1;
 }
 
-int folder_list(int dir, int (*visit)(const char *name, void *context), void *context)
-{
-    /* readdir would cost an open, a stat and 32 KiB of heap on every decision. */
-    _Alignas(struct dirent64) char buffer[4096];
-    if (lseek(dir, 0, SEEK_SET) < 0)
-        return -1;
-    for (long size; (size = syscall(SYS_getdents64, dir, buffer, sizeof buffer));) {
-        if (size < 0)
-            return -1;
-        for (const char *at = buffer; at < buffer + size;) {
-            const struct dirent64 *entry = (const void *)at;
-            at += entry->d_reclen;
-            int result = entry->d_name[0] == '.' ? 0 : visit(entry->d_name, context);
-            if (result)
-                return result;
-        }
-    }
-    return 0;
-}
-
-bool write_at(int fd, const void *data, size_t size, off_t offset)
-{
-    ssize_t written = TEMP_FAILURE_RETRY(pwrite(fd, data, size, offset));
-    if (written >= 0 && (size_t)written < size)
-        errno = ENOSPC;
-    return written >= 0 && (size_t)written == size;
-}
-
 int folder_make_shared(int dir, const char *name, mode_t mode)
 {
     struct word draft = word_of(".gpulease-%s", id_text(random_id()).text);
@@ -141,20 +98,21 @@ int folder_make_shared(int dir, const char *name, mode_t mode)
     return cause == EEXIST || cause == ENOTEMPTY ? 0 : -1;
 }
 
-/* Opens *fd unless it is open and still there. Returns 1 if the folder had to be made. */
-static int open_shared(int dir, const char *name, int *fd)
+/* Opens *fd unless it is open and still there. Sets *was_missing if it had to be made. */
+static bool open_shared(int dir, const char *name, int *fd, bool *was_missing)
 {
     if (*fd >= 0 && !is_unlinked(*fd))
-        return 0;
+        return true;
     int opened = openat(dir, name, OPEN_FOLDER);
     bool missing = opened < 0 && errno == ENOENT;
     if (missing && folder_make_shared(dir, name, S_IFDIR | 0777) == 0)
         opened = openat(dir, name, OPEN_FOLDER);
     if (opened < 0)
-        return -1;
+        return false;
     close_fd(fd);
     *fd = opened;
-    return missing;
+    *was_missing |= missing;
+    return true;
 }
 
 static int remove_file(const char *name, void *dir)
@@ -174,24 +132,11 @@ static int remove_if_old(const char *name, void *root)
     if (name[0] != 'v' || held < 0 || fstat(live, &status) < 0 ||
         status.st_ctime >= boot_ns / SECOND)
         return 0;
-    folder_list(held, remove_file, &held);
+    directory_list(held, remove_file, &held);
     unlinkat(live, "held", AT_REMOVEDIR);
-    folder_list(live, remove_file, &live);
+    directory_list(live, remove_file, &live);
     unlinkat(*(int *)root, name, AT_REMOVEDIR);
     return 0;
-}
-
-static const char *live_name(void)
-{
-    static __thread struct word name;
-    char boot[40] = "";
-    if (name.text[0])
-        return name.text;
-    auto_close int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || read(fd, boot, 36) != 36)
-        return NULL;
-    name = word_of("v%d-%s", STATE_FORMAT, boot);
-    return name.text;
 }
 
 static int open_parent(struct folder *folder, struct gpulease_error *error)
@@ -236,16 +181,17 @@ int folder_open(struct folder *folder, struct gpulease_error *error)
     int result = folder->parent < 0 ? open_parent(folder, error) : 0;
     if (result < 0)
         return result;
-    if (!live_name())
+    if (!*proc_boot_id())
         return fail(error, GPULEASE_SYSTEM, "cannot read the boot id: %m; is /proc mounted?");
+    struct word live = word_of("v%d-%s", STATE_FORMAT, proc_boot_id());
     /* Someone may be deleting it while it is made. */
     for (int attempt = 0; attempt < 5; attempt++) {
-        int is_new = -1;
-        if (open_shared(folder->parent, basename(folder->path), &folder->root) >= 0)
-            is_new = open_shared(folder->root, live_name(), &folder->live);
-        if (is_new >= 0 && open_shared(folder->live, "held", &folder->held) >= 0) {
+        bool is_new = false;
+        if (open_shared(folder->parent, basename(folder->path), &folder->root, &is_new) &&
+            open_shared(folder->root, live.text, &folder->live, &is_new) &&
+            open_shared(folder->live, "held", &folder->held, &is_new)) {
             if (is_new)
-                folder_list(folder->root, remove_if_old, &folder->root);
+                directory_list(folder->root, remove_if_old, &folder->root);
             return folder_check_format(folder, error);
         }
         if (errno != ENOENT)

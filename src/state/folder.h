@@ -4,17 +4,14 @@
  *   GPULEASE_DIR/
  *     history-UID.jsonl, drained/     outlast a reboot
  *     v1-BOOT_ID/
- *       board                         the order of the queue, and hints (board.h)
- *       ID, ID.bell                   a waiter's record (record.h) and FIFO (bell.h)
+ *       board                         the order of the queue, and hints (queue_file.h)
+ *       ID, ID.bell                   a waiter's record (record.h) and FIFO (wake_fifo.h)
  *       held/ID                       a lease's record
  *       reading-UID-N                 a recent reading of the driver (cache.h)
  */
 #pragma once
 
-#include "core/text.h"
-
-#include <fcntl.h>
-#include <sys/stat.h>
+#include "os/file.h"
 
 #define STATE_FORMAT 1
 
@@ -41,15 +38,6 @@ void folder_close(struct folder *folder);
 void folder_announce(const struct folder *folder);
 int folder_check_format(const struct folder *folder, struct gpulease_error *error);
 
-/* Whether an open file or folder has been deleted. */
-bool is_unlinked(int fd);
-
-/* Whether errno says that a call failed for now, rather than that there is no such thing. */
-static inline bool is_passing_failure(void)
-{
-    return errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EIO || errno == EINTR;
-}
-
 /* Reports errno. `doing` completes "cannot ... the state folder". */
 int folder_fail(const struct folder *folder, const char *doing, struct gpulease_error *error);
 
@@ -69,11 +57,3 @@ int folder_open_own(int dir, const char *name, int flags, mode_t mode, struct st
 
 /* Frees a name, whatever it stands for. */
 void folder_move_aside(int dir, const char *name);
-
-/* Calls `visit` for each name, until it returns other than 0. Returns that, or -1 with errno. */
-int folder_list(int dir, int (*visit)(const char *name, void *context), void *context);
-
-/* Writes everything, or fails with errno. */
-bool write_at(int fd, const void *data, size_t size, off_t offset);
-
-uint64_t random_id(void);

@@ -1,18 +1,12 @@
 #include "state/history.h"
 
-#include "core/json.h"
-#include "core/units.h"
+#include "base/json.h"
 
 const char *const outcome_names[] = {
     [OUTCOME_RELEASED] = "released",   [OUTCOME_EXITED] = "exited",
     [OUTCOME_SIGNALLED] = "signalled", [OUTCOME_TIMED_OUT] = "timed_out",
     [OUTCOME_CANCELLED] = "cancelled", [OUTCOME_LOST] = "lost",
 };
-
-int64_t epoch_ms(int64_t time_ns)
-{
-    return (clock_ns(CLOCK_REALTIME) - now_ns() + time_ns) / MILLISECOND;
-}
 
 static json_t *describe(const struct record *record, uid_t uid, const struct outcome *outcome)
 {

@@ -1,6 +1,7 @@
 /* The history: a line of JSON for each finished lease, in a file for each user. */
 #pragma once
 
+#include "state/folder.h"
 #include "state/record.h"
 
 #define HISTORY_FORMAT 1
@@ -30,6 +31,3 @@ static inline struct word history_file_name(void)
  * Failure is ignored: a full disk must not keep a GPU from being released. */
 void history_append(const struct folder *folder, const struct record *record, uid_t uid,
                     const struct outcome *outcome);
-
-/* A time of now_ns's clock, in milliseconds since 1970. */
-int64_t epoch_ms(int64_t time_ns);

@@ -1,14 +1,31 @@
 #include "state/record.h"
 
-#include "core/units.h"
+#include "base/hash.h"
+#include "base/units.h"
+#include "state/folder.h"
 
 #include <stddef.h>
 #include <sys/file.h>
 
 #define RECORD_MODE 0644
-#define CANCEL_BIT S_IXUSR
 #define LARGEST_BYTES (INT64_C(1) << 50)
 #define LATEST_NS (INT64_C(1) << 61)
+
+struct record_gpu *record_add_gpu(struct record *record, const struct gpu *gpu)
+{
+    struct record_gpu *listed = &record->gpus[record->head.gpu_count++];
+    *listed = (struct record_gpu){.usable_bytes = gpu->usable_bytes};
+    text_copy(listed->uuid, sizeof listed->uuid, gpu->uuid);
+    return listed;
+}
+
+const struct record_gpu *record_find_gpu(const struct record *record, const char *uuid)
+{
+    for (int i = 0; i < record->head.gpu_count; i++)
+        if (strcmp(record->gpus[i].uuid, uuid) == 0)
+            return &record->gpus[i];
+    return NULL;
+}
 
 static size_t record_size(const struct record *record)
 {
@@ -69,9 +86,10 @@ static bool has_sane_numbers(const struct record_head *head)
            within(terms->vram_bytes, 0, LARGEST_BYTES) && within(head->arrived_ns, 0, LATEST_NS) &&
            within(head->started_ns, 0, LATEST_NS) &&
            (within(head->ends_ns, 0, LATEST_NS) || head->ends_ns == NEVER) &&
-           within(head->keeping.passed_ns, 0, LATEST_NS) && within(terms->share, 0, 1) &&
-           within(head->keeping.since_ns, 0, LATEST_NS) && within(head->keeping.round, 0, 64) &&
-           head->parent <= ID_MASK && head->parent != head->id;
+           within(head->reservation.passed_ns, 0, LATEST_NS) && within(terms->share, 0, 1) &&
+           within(head->reservation.since_ns, 0, LATEST_NS) &&
+           within(head->reservation.round, 0, 64) && head->parent <= ID_MASK &&
+           head->parent != head->id;
 }
 
 static void clean_in_place(char *text, size_t size)
@@ -116,7 +134,7 @@ enum record_state record_read(int dir, uint64_t id, struct record *record, struc
         return errno == EINVAL || errno == EACCES || errno == EWOULDBLOCK ? RECORD_UNREADABLE
                                                                           : RECORD_FAILED;
     file->uid = status.st_uid;
-    file->cancelled = status.st_mode & CANCEL_BIT;
+    file->mode = status.st_mode;
     bool dead = flock(file->fd, LOCK_SH | LOCK_NB) == 0;
     if (!dead && errno != EWOULDBLOCK)
         return RECORD_FAILED;
@@ -128,23 +146,10 @@ enum record_state record_read(int dir, uint64_t id, struct record *record, struc
     return dead ? RECORD_JUNK : RECORD_UNREADABLE;
 }
 
-int record_cancel(int fd)
+void record_repair(int fd, struct record *record)
 {
-    return fchmod(fd, RECORD_MODE | CANCEL_BIT);
-}
-
-enum record_health record_tend(int fd, struct record *record)
-{
-    struct stat status;
     struct record stored;
-    if (fstat(fd, &status) < 0)
-        return RECORD_IN_PLACE;
-    if (status.st_mode & CANCEL_BIT)
-        return RECORD_CANCELLED;
-    if (status.st_nlink == 0)
-        return RECORD_REMOVED;
     size_t size = record_size(record);
     if (pread(fd, &stored, size, 0) != (ssize_t)size || memcmp(&stored, record, size) != 0)
         record_write(fd, record);
-    return RECORD_IN_PLACE;
 }

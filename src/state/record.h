@@ -2,8 +2,10 @@
  * It is alive exactly while the kernel holds its owner's lock on it. fstat says whose it is. */
 #pragma once
 
-#include "core/rules.h"
-#include "state/folder.h"
+#include "os/proc.h"
+#include "policy/rules.h"
+
+#define NOTE_SIZE 96
 
 enum record_kind {
     RECORD_WAITING = 1, /* its GPUs are the pool */
@@ -15,23 +17,24 @@ enum record_flags {
     RECORD_HAS_KEEPER = 1, /* its process ends the job when it is cancelled */
     RECORD_IS_HOLD = 2,    /* it has no command */
     RECORD_LOGGED = 4,     /* it is in the history already */
+    RECORD_IS_AUTO = 8,    /* the hook took it for a program under `auto` */
 };
 
 struct record_head {
     uint64_t checksum; /* of all that follows, up to the last GPU */
     uint64_t id;
     uint64_t parent; /* the lease that it is nested in, or 0 */
-    uint64_t lane;
+    uint64_t request_class;
     int32_t kind, flags;
     struct terms terms;
-    struct keeping keeping;
+    struct reservation reservation;
     int64_t arrived_ns, started_ns;
     int64_t ends_ns; /* may be NEVER */
     uint64_t pid_namespace;
     int32_t pid; /* this process and its descendants are the job. Never signalled */
     int32_t gpu_count;
     char label[LABEL_SIZE];
-    char note[96]; /* for status, such as what a finished job has left running */
+    char note[NOTE_SIZE]; /* for status, such as what a finished job has left running */
 };
 
 struct record_gpu {
@@ -45,6 +48,11 @@ struct record {
     struct record_head head;
     struct record_gpu gpus[MAX_GPUS];
 };
+
+/* The record must have room for it. */
+struct record_gpu *record_add_gpu(struct record *record, const struct gpu *gpu);
+const struct record_gpu *record_find_gpu(const struct record *record,
+                                         const char *uuid); /* or NULL */
 
 /* Makes and locks the file. Returns its descriptor, or -1; EEXIST means that the id is taken. */
 int record_create(int dir, struct record *record);
@@ -66,23 +74,20 @@ enum record_state {
 struct record_file {
     int fd; /* while it is open, a dead record cannot come alive */
     uid_t uid;
-    bool cancelled;
+    mode_t mode; /* it carries the control channel's requests */
 };
 
 /* The caller closes file->fd. */
 enum record_state record_read(int dir, uint64_t id, struct record *record,
                               struct record_file *file);
 
-/* Asks the owner to end it, by setting a bit of the file's mode: only its user and root can. */
-int record_cancel(int fd);
+/* For the owner: rewrites its own file if that has been damaged. */
+void record_repair(int fd, struct record *record);
 
-enum record_health {
-    RECORD_IN_PLACE,
-    RECORD_CANCELLED,
-    RECORD_REMOVED
-};
-
-/* For the owner: looks at its own file, and rewrites it if it has been damaged. */
-enum record_health record_tend(int fd, struct record *record);
+/* Whether the record's PID means the same to this process as to its owner. */
+static inline bool record_is_local(const struct record_head *head)
+{
+    return head->pid_namespace == proc_pid_namespace();
+}
 
 void record_unlink(int dir, uint64_t id);

@@ -1,6 +1,6 @@
 #include "state/settings.h"
 
-#include "core/units.h"
+#include "base/units.h"
 
 #include <ctype.h>
 #include <grp.h>

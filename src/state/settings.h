@@ -1,7 +1,7 @@
 /* The machine's optional settings file. */
 #pragma once
 
-#include "core/rules.h"
+#include "policy/rules.h"
 
 struct settings {
     struct policy policy;

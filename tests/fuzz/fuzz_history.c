@@ -1,7 +1,7 @@
 /* A line of history that is taken as good is sane, and says to us what it says to jansson. */
-#include "cli/history/line.h"
-#include "core/json.h"
+#include "base/json.h"
 #include "fuzz.h"
+#include "state/history_line.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,6 +1,6 @@
 /* The input is an environment, a variable a line. A place in a job is consistent or refused. */
-#include "core/launcher.h"
 #include "fuzz.h"
+#include "rank/launcher.h"
 
 static char *names[32], *values[32];
 static int count;

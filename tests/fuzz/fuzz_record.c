@@ -1,6 +1,7 @@
 /* The input damages a few good records, whose checksums are then put right. Those that pass the
  * check go through the rules, which must stay sane whatever they say. */
 #include "fuzz.h"
+#include "policy/explain.h"
 #include "state/record.h"
 
 #define RECORDS 4
@@ -12,7 +13,7 @@ static void make(struct record *record, int number, const struct machine *machin
     memset(record, 0, sizeof *record);
     record->head = (struct record_head){
         .id = 1 + (uint64_t)number,
-        .lane = (uint64_t)number,
+        .request_class = (uint64_t)number,
         .kind = number ? RECORD_WAITING : RECORD_HELD,
         .terms = {.least = 1 + number, .most = 1 + number, .share = number % 2},
         .arrived_ns = NOW_NS - MINUTE,
@@ -46,10 +47,10 @@ static void enter(struct world *world, struct waiter *waiter, const struct recor
     }
     *waiter = (struct waiter){.uid = uid,
                               .terms = head->terms,
-                              .lane = head->lane ^ uid,
+                              .request_class = head->request_class ^ uid,
                               .pool = gpus,
                               .arrived_ns = head->arrived_ns,
-                              .keeping = head->keeping};
+                              .reservation = head->reservation};
     if (head->kind == RECORD_WAITING)
         world->waiters[world->waiter_count++] = waiter;
     else
@@ -68,7 +69,7 @@ static void check_verdicts(const struct world *world)
         const struct waiter *waiter = world->waiters[i];
         gpuset gpus = waiter->verdict.gpus;
         char reason[320];
-        rules_explain(world, waiter, reason, sizeof reason);
+        explain_verdict(world, waiter, reason, sizeof reason);
         REQUIRE(reason[0] && is_clean(reason));
         if (waiter->verdict.kind != VERDICT_START)
             continue;

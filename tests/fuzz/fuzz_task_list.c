@@ -1,7 +1,8 @@
 /* A task list gives the same commands however its bytes are cut up, each is one line that is no
  * comment, and any of them comes back whole from being quoted as a word. */
-#include "cli/batch/list.h"
-#include "cli/batch/words.h"
+#include "base/hash.h"
+#include "batch/list.h"
+#include "batch/words.h"
 #include "fuzz.h"
 
 #include <stddef.h>

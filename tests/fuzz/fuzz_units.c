@@ -1,6 +1,6 @@
 /* Sizes, durations, ids and text. Case and surrounding space never change a meaning, and what
  * gpulease prints it can read again. */
-#include "core/units.h"
+#include "base/units.h"
 #include "fuzz.h"
 
 #include <ctype.h>

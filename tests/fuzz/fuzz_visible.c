@@ -1,7 +1,7 @@
 /* CUDA_VISIBLE_DEVICES shows no GPU twice, and hides them all only for a reason that can be given.
  * What follows a complete list can add GPUs or hide them all, but never changes the first ones. */
-#include "core/visible.h"
 #include "fuzz.h"
+#include "policy/visible.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -11,13 +11,13 @@ gpuset audit_leased(const struct site *site, uid_t uid)
 
 static bool respects_outsiders(const struct world *world, const struct waiter *waiter, int g)
 {
-    const struct sight *sight = &world->sights[g];
+    const struct gpu_usage *usage = &world->usage[g];
     if (waiter->terms.with_outsiders)
         return true;
-    if (sight->outsiders && !(waiter->terms.share && sight->outsider_uid == waiter->uid))
+    if (usage->outsiders && !(waiter->terms.share && usage->outsider_uid == waiter->uid))
         return false;
-    return !sight->ending &&
-           (world->now_ns >= sight->rest_until_ns || sight->rest_uid == waiter->uid);
+    return !usage->ending &&
+           (world->now_ns >= usage->cooldown_until_ns || usage->cooldown_uid == waiter->uid);
 }
 
 static bool may_use(const struct site *site, const struct waiter *waiter, int g)
@@ -25,7 +25,7 @@ static bool may_use(const struct site *site, const struct waiter *waiter, int g)
     const struct terms *terms = &waiter->terms;
     const struct gpu *gpu = &site->gpus[g];
     int leases = 1, most = terms->per_gpu ? terms->per_gpu : MAX_LEASES_PER_GPU;
-    int64_t bytes = terms_promise(terms, gpu) + site->world.sights[g].outside_bytes;
+    int64_t bytes = terms_promise(terms, gpu) + site->world.usage[g].outside_bytes;
     for (int i = 0; i < site->world.holder_count; i++) {
         const struct holder *holder = &site->holders[i];
         if (!gpuset_has(holder->gpus, g))
@@ -70,8 +70,8 @@ void audit_lanes(struct site *site)
     site_decide(site, NULL, true);
     for (int i = 0; i < site->queue_count; i++) {
         const struct verdict *whole = &site->queue[i]->waiter.verdict;
-        REQUIRE(whole->gpus == fronts[i].gpus && whole->watches == fronts[i].watches);
-        REQUIRE(whole->kind == fronts[i].kind || whole->kind == VERDICT_SILENT);
+        REQUIRE(whole->gpus == fronts[i].gpus && whole->polls == fronts[i].polls);
+        REQUIRE(whole->kind == fronts[i].kind || whole->kind == VERDICT_UNRESPONSIVE);
     }
 }
 
@@ -107,7 +107,7 @@ gpuset audit_idle(const struct site *site)
     const struct waiter *keeper = NULL;
     for (int i = 0; i < site->queue_count; i++) {
         const struct waiter *waiter = &site->queue[i]->waiter;
-        if (waiter->verdict.kind == VERDICT_KEEP) {
+        if (waiter->verdict.kind == VERDICT_RESERVE) {
             REQUIRE(!keeper && gpuset_count(waiter->verdict.gpus) <= waiter->verdict.needs);
             keeper = waiter;
         }
@@ -115,7 +115,7 @@ gpuset audit_idle(const struct site *site)
     gpuset kept = keeper ? keeper->verdict.gpus : 0;
     for (int i = 0; i < site->queue_count; i++) {
         const struct waiter *waiter = &site->queue[i]->waiter;
-        REQUIRE(waiter->silent ||
+        REQUIRE(waiter->unresponsive ||
                 count_usable(site, waiter, waiter == keeper ? 0 : kept) < waiter->verdict.needs ||
                 is_behind_limited(site, waiter));
     }

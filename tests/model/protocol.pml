@@ -1,4 +1,4 @@
-/* Claiming, waking and dying, as src/api/{look,claim,survey,lease,tend}.c do them, for one GPU.
+/* Claiming, waking and dying, as src/lease/{schedule,claim,snapshot,lease}.c do them, for one GPU.
  *
  * Each process asks once, holds the GPU and releases it. The rules are reduced to "the lowest number
  * goes first". Each system call on shared state is a step of its own.

@@ -2,7 +2,7 @@
  *
  * One GPU is leased for ever, and one request can therefore never run. Other jobs come at random,
  * and are killed, stopped and cancelled at random; outsiders come and go. Every step is audited. */
-#include "core/units.h"
+#include "base/units.h"
 #include "model/audit.h"
 
 #define GPUS 8
@@ -55,7 +55,7 @@ static void note_start(struct site *site, const struct job *job)
     audit_start(site, job);
     for (int k = 0; k < LENGTH(kinds) && job->waiter.uid; k++) {
         struct waits *waits = &tally.waits[k];
-        if (job->waiter.lane != (hash_text(0, kinds[k].options) ^ job->waiter.uid))
+        if (job->waiter.request_class != (hash_text(0, kinds[k].options) ^ job->waiter.uid))
             continue;
         REQUIRE(grow(&waits->ns, waits->count, sizeof *waits->ns));
         waits->ns[waits->count++] = job->started_ns - job->waiter.arrived_ns;
@@ -89,15 +89,15 @@ static void arrive(struct site *site)
 static void move_outsiders(struct site *site, bool may_come)
 {
     for (int g = 0; g < GPUS; g++) {
-        struct sight *sight = &site->world.sights[g];
-        sight->ending = false;
-        if (sight->outsiders && one_in(site, 40))
-            *sight = (struct sight){.rest_until_ns = site->world.now_ns + 30 * SECOND,
-                                    .rest_uid = sight->outsider_uid};
+        struct gpu_usage *usage = &site->world.usage[g];
+        usage->ending = false;
+        if (usage->outsiders && one_in(site, 40))
+            *usage = (struct gpu_usage){.cooldown_until_ns = site->world.now_ns + 30 * SECOND,
+                                        .cooldown_uid = usage->outsider_uid};
         else if (may_come && one_in(site, 600) && !gpuset_has(audit_leased(site, SOMEONE), g))
-            *sight = (struct sight){.outsiders = 1,
-                                    .outsider_uid = 1 + (uid_t)site_random(site, OUTSIDER),
-                                    .outside_bytes = site_random(site, 22) * GIB};
+            *usage = (struct gpu_usage){.outsiders = 1,
+                                        .outsider_uid = 1 + (uid_t)site_random(site, OUTSIDER),
+                                        .outside_bytes = site_random(site, 22) * GIB};
     }
 }
 
@@ -106,12 +106,12 @@ static void disturb(struct site *site)
     struct job *running = site->running[site_random(site, site->world.holder_count)];
     if (running->length_ns != NEVER && one_in(site, 100)) {
         for_each_gpu(g, running->gpus)
-            site->world.sights[g].ending = true;
+            site->world.usage[g].ending = true;
         site_end(site, running);
     }
     struct job *waiting = site->queue[site_random(site, site->queue_count)];
     if (waiting->waiter.uid && one_in(site, 100))
-        waiting->waiter.silent = true;
+        waiting->waiter.unresponsive = true;
     else if (waiting->waiter.uid && one_in(site, 500))
         site_end(site, waiting);
 }
@@ -121,7 +121,7 @@ static void step(struct site *site, const struct scenario *scenario, bool is_ope
     move_outsiders(site, is_open);
     for (int i = 0; i < site->queue_count; i++) {
         struct waiter *waiter = &site->queue[i]->waiter;
-        waiter->silent &= !one_in(site, 10);
+        waiter->unresponsive &= !one_in(site, 10);
         REQUIRE(!waiter->uid || site->world.now_ns - waiter->arrived_ns < LONGEST_WAIT_NS);
     }
     if (is_open)
@@ -133,7 +133,7 @@ static void step(struct site *site, const struct scenario *scenario, bool is_ope
     audit_lanes(site);
     gpuset kept = audit_idle(site), idle = site->world.in_service & ~audit_leased(site, SOMEONE);
     for_each_gpu(g, idle)
-        idle &= site->world.sights[g].outsiders ? ~gpuset_of(g) : idle;
+        idle &= site->world.usage[g].outsiders ? ~gpuset_of(g) : idle;
 
     int64_t before_ns = site->world.now_ns;
     site_advance(site, 30 * SECOND);
@@ -187,7 +187,7 @@ static void simulate(const struct scenario *scenario, int steps, int seed)
     while (site->queue_count > 1)
         step(site, scenario, false);
     /* It has had its one round, and costs the others nothing since. */
-    REQUIRE(!impossible->started_ns && impossible->waiter.keeping.round <= 1);
+    REQUIRE(!impossible->started_ns && impossible->waiter.reservation.round <= 1);
     report(scenario);
 }
 

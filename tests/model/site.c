@@ -66,12 +66,12 @@ static bool read_on(struct site *site, bool is_first)
     for (int i = 0; i < site->queue_count; i++) {
         struct job *job = site->queue[i];
         int at = 0;
-        while (at < closed_count && closed[at] != job->waiter.lane)
+        while (at < closed_count && closed[at] != job->waiter.request_class)
             at++;
-        bool has_left = job->waiter.silent || job->waiter.verdict.kind == VERDICT_START;
+        bool has_left = job->waiter.unresponsive || job->waiter.verdict.kind == VERDICT_START;
         if (at < closed_count || (job->is_read && has_left && !is_first))
             continue;
-        closed[closed_count++] = job->waiter.lane;
+        closed[closed_count++] = job->waiter.request_class;
         found |= !job->is_read;
         job->is_read = true;
     }
@@ -113,8 +113,9 @@ static bool look(struct site *site, struct job *job)
     struct waiter *waiter = &job->waiter;
     site_decide(site, job, false);
     if (waiter->verdict.kind != VERDICT_START) {
-        bool changed = memcmp(&waiter->keeping, &waiter->verdict.keeping, sizeof waiter->keeping);
-        waiter->keeping = waiter->verdict.keeping;
+        bool changed =
+            memcmp(&waiter->reservation, &waiter->verdict.reservation, sizeof waiter->reservation);
+        waiter->reservation = waiter->verdict.reservation;
         world->now_ns += changed;
         return changed;
     }
@@ -145,7 +146,7 @@ struct job *site_ask(struct site *site, uid_t uid, const char *options, int64_t 
     *job = (struct job){
         .waiter = {.uid = uid,
                    .terms = request.terms,
-                   .lane = hash_text(0, options) ^ uid,
+                   .request_class = hash_text(0, options) ^ uid,
                    .pool = pool,
                    .arrived_ns = ++site->world.now_ns},
         .length_ns = length_ns,
@@ -180,9 +181,10 @@ void site_settle(struct site *site)
         for (int i = 0; i < site->queue_count; i++) {
             const struct waiter *waiter = &site->queue[i]->waiter;
             const struct verdict *verdict = &waiter->verdict;
-            bool has_news = memcmp(&waiter->keeping, &verdict->keeping, sizeof waiter->keeping);
+            bool has_news =
+                memcmp(&waiter->reservation, &verdict->reservation, sizeof waiter->reservation);
             someone_starts |= verdict->kind == VERDICT_START;
-            if (verdict->kind == VERDICT_START || (verdict->watches && has_news))
+            if (verdict->kind == VERDICT_START || (verdict->polls && has_news))
                 woken[count++] = site->queue[i];
         }
         /* Any of them may be the first to run. */

@@ -2,7 +2,9 @@
  * reads only the fronts of the lanes, grants only to itself and stores only its own keeping. */
 #pragma once
 
-#include "core/rules.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "policy/rules.h"
 
 #define MOST_JOBS 2048 /* waiting or running at once */
 #define MOST_USERS 16  /* uids are below this */

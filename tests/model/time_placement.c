@@ -1,6 +1,6 @@
 /* Times choosing 8 of 16 GPUs, on link matrices from the easiest to those that defeat pruning. */
-#include "core/place.h"
 #include "model/site.h"
+#include "policy/place.h"
 
 #define GPUS 16
 #define MATRICES 200

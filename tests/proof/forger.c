@@ -5,8 +5,8 @@
  *
  * Each names that GPU and that process. With a SEED other than 0, numbers are pushed to extremes.
  */
-#include "core/units.h"
-#include "state/board.h"
+#include "base/units.h"
+#include "state/queue_file.h"
 #include "state/record.h"
 
 #include <err.h>
@@ -26,9 +26,10 @@ static void fill_numbers(struct record_head *head, bool lies)
     struct terms *terms = &head->terms;
     int32_t *small[] = {&head->flags,  &head->pid,      &terms->least,    &terms->most,
                         &terms->share, &terms->per_gpu, &terms->priority, &terms->vram_ppm};
-    int64_t *large[] = {&terms->vram_bytes,      &head->arrived_ns,    &head->started_ns,
-                        &head->ends_ns,          &head->keeping.round, &head->keeping.since_ns,
-                        &head->keeping.passed_ns};
+    int64_t *large[] = {&terms->vram_bytes,          &head->arrived_ns,
+                        &head->started_ns,           &head->ends_ns,
+                        &head->reservation.round,    &head->reservation.since_ns,
+                        &head->reservation.passed_ns};
     for (int i = 0; i < LENGTH(small); i++)
         *small[i] = (int32_t)pick(*small[i], lies);
     for (int i = 0; i < LENGTH(large); i++)
@@ -41,7 +42,7 @@ static void forge(const struct folder *folder, char **argv, uint64_t id, bool li
     stat("/proc/self/ns/pid", &namespace);
     struct record record = {.head = {.id = id,
                                      .parent = lies && random() % 3 == 0 ? id ^ 1 : 0,
-                                     .lane = (uint64_t)random(),
+                                     .request_class = (uint64_t)random(),
                                      .kind = lies ? 1 + (int)(random() % 3) : RECORD_HELD,
                                      .terms = {.least = 1, .most = 1},
                                      .arrived_ns = now_ns(),
@@ -62,12 +63,12 @@ static void forge(const struct folder *folder, char **argv, uint64_t id, bool li
     }
 
     bool waits = head->kind == RECORD_WAITING;
-    struct board board;
+    struct queue_file queue_file;
     if (record_create(waits ? folder->live : folder->held, &record) < 0 ||
-        board_open(&board, folder, true, NULL) < 0 ||
-        (waits && !board_append(&board, ticket_of(id, head->lane))))
+        queue_file_open(&queue_file, folder, true, NULL) < 0 ||
+        (waits && !queue_file_append(&queue_file, ticket_of(id, head->request_class))))
         err(1, "cannot forge");
-    board_close(&board);
+    queue_file_close(&queue_file);
     puts(id_text(id).text);
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "model/site.h"
+#include "policy/explain.h"
+#include "policy/fit.h"
 
 #include "unit.h"
 
@@ -32,8 +34,8 @@ static inline void end(struct job *job)
 
 static inline void add_outsider(int g, uid_t uid, int64_t bytes)
 {
-    site->world.sights[g] =
-        (struct sight){.outsiders = 1, .outsider_uid = uid, .outside_bytes = bytes};
+    site->world.usage[g] =
+        (struct gpu_usage){.outsiders = 1, .outsider_uid = uid, .outside_bytes = bytes};
 }
 
 /* What `status` would say of a waiter. */
@@ -41,7 +43,7 @@ static inline const char *reason(const struct job *job)
 {
     static char text[320];
     site_decide(site, NULL, true);
-    rules_explain(&site->world, &job->waiter, text, sizeof text);
+    explain_verdict(&site->world, &job->waiter, text, sizeof text);
     return text;
 }
 

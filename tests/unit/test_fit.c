@@ -28,7 +28,7 @@ TEST(a_share_that_overruns_takes_room_from_the_next)
 {
     site = site_reset(1);
     ask(ALICE, "vram=8G");
-    site->world.sights[0].excess_bytes = 9 * GIB;
+    site->world.usage[0].excess_bytes = 9 * GIB;
     assert_string_equal(reason(ask(BOB, "vram=8G")), "GPU 0 short of memory");
 }
 
@@ -74,8 +74,8 @@ TEST(each_obstacle_is_named)
     site = site_reset(5);
     site->world.drained = 0x1;
     site->world.unrecorded = 0x2;
-    site->world.sights[2].unexplained = true;
-    site->world.sights[3].ending = true;
+    site->world.usage[2].unexplained = true;
+    site->world.usage[3].ending = true;
     assert_string_equal(reason(ask(ALICE, "gpus=2")),
                         "needs 2; GPU 4 free; GPU 1 held by a lease whose record is missing; "
                         "GPU 0 drained; GPU 2 holding memory with no visible owner; "
@@ -86,8 +86,8 @@ TEST(a_gpu_rests_for_all_but_the_outsider)
 {
     site = site_reset(2);
     for (int g = 0; g < 2; g++)
-        site->world.sights[g] =
-            (struct sight){.rest_until_ns = site->world.now_ns + 30 * SECOND, .rest_uid = BOB};
+        site->world.usage[g] = (struct gpu_usage){
+            .cooldown_until_ns = site->world.now_ns + 30 * SECOND, .cooldown_uid = BOB};
     struct job *alices = ask(ALICE, "");
     assert_true(ask(BOB, "")->gpus);
     site_run(site, 29 * SECOND);
@@ -141,10 +141,10 @@ TEST(what_can_never_fit_is_told_from_what_does_not_fit_now)
     site = site_reset(4);
     ask(ALICE, "gpus=2");
     const struct waiter *three = &ask(BOB, "gpus=3")->waiter;
-    assert_true(rules_fit_beside(&site->world, three, NULL, 0));
-    assert_false(rules_fit_beside(&site->world, three, site->holders, 1));
+    assert_true(fit_beside(&site->world, three, NULL, 0));
+    assert_false(fit_beside(&site->world, three, site->holders, 1));
     site->world.policy.leave_free = 2;
-    assert_false(rules_fit_beside(&site->world, three, NULL, 0));
+    assert_false(fit_beside(&site->world, three, NULL, 0));
 }
 
 int main(void)

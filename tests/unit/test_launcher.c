@@ -1,5 +1,5 @@
 /* Reading a launcher's variables. */
-#include "core/launcher.h"
+#include "rank/launcher.h"
 
 #include "unit.h"
 

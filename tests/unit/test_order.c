@@ -12,7 +12,7 @@ static void stream(int running, const char *options, int64_t length_ns)
 static gpuset kept_by(const struct job *job)
 {
     site_decide(site, NULL, true);
-    return job->waiter.verdict.kind == VERDICT_KEEP ? job->waiter.verdict.gpus : 0;
+    return job->waiter.verdict.kind == VERDICT_RESERVE ? job->waiter.verdict.gpus : 0;
 }
 
 TEST(ones_own_queue_goes_by_priority_and_then_arrival)
@@ -61,10 +61,10 @@ TEST(a_silent_waiter_is_passed_and_keeps_its_place)
     site = site_reset(1);
     struct job *ending = ask(ALICE, ""), *stopped = ask(ALICE, ""), *next = ask(ALICE, "");
     ask(ALICE, "");
-    stopped->waiter.silent = true;
+    stopped->waiter.unresponsive = true;
     end(ending);
     assert_true(next->gpus);
-    stopped->waiter.silent = false;
+    stopped->waiter.unresponsive = false;
     end(next);
     assert_true(stopped->gpus);
 }
@@ -194,9 +194,9 @@ TEST(a_killed_jobs_lingering_memory_does_not_cost_what_was_kept)
     site = site_reset(2);
     struct job *killed = ask(BOB, "on=0"), *pair = ask(ALICE, "gpus=2");
     ask(BOB, "");
-    site->world.sights[0].ending = true;
+    site->world.usage[0].ending = true;
     end(killed);
-    site->world.sights[0].ending = false;
+    site->world.usage[0].ending = false;
     site_settle(site);
     assert_true(pair->gpus);
 }
@@ -214,10 +214,10 @@ TEST(only_the_front_of_a_lane_keeps)
     site = site_reset(2);
     ask(BOB, "");
     struct job *front = ask(ALICE, "gpus=2"), *second = ask(ALICE, "gpus=2");
-    front->waiter.silent = true;
+    front->waiter.unresponsive = true;
     site_run(site, MINUTE);
     assert_true(kept_by(second));
-    front->waiter.silent = false;
+    front->waiter.unresponsive = false;
     assert_true(kept_by(front) && !kept_by(second));
 }
 

@@ -1,5 +1,5 @@
 /* Which GPUs a request gets. */
-#include "core/place.h"
+#include "policy/place.h"
 
 #include "scene.h"
 
@@ -89,7 +89,7 @@ TEST(a_set_is_of_one_model_where_possible)
 TEST(one_gpu_is_the_most_capable_and_a_desktop_comes_last)
 {
     site = site_reset(4);
-    site->world.sights[0].outside_bytes = 900 * MIB;
+    site->world.usage[0].outside_bytes = 900 * MIB;
     site->gpus[1].total_bytes -= 12 * MIB;
     site->gpus[2].capability = 900;
     site->gpus[3].total_bytes = 80 * GIB;
@@ -112,7 +112,7 @@ TEST(shares_go_by_load_then_utilisation_then_memory)
     site = site_reset(4);
     add_outsider(0, ALICE, 0);
     site->gpus[1].utilization = 50;
-    site->world.sights[2].outside_bytes = GIB;
+    site->world.usage[2].outside_bytes = GIB;
     for (int g = 3; g > 0; g--)
         assert_int_equal(ask(ALICE, "share")->gpus, gpuset_of(g));
 }

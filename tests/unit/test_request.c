@@ -110,11 +110,44 @@ TEST(filters_go_by_the_size_on_the_box)
     }
 }
 
+static void set_option(const char *name, const char *value, void *request)
+{
+    assert_int_equal(request_set(request, name, name, value, NULL), 0);
+}
+
+TEST(a_written_request_reads_back_the_same)
+{
+    static const char *const examples[][2] = {
+        {"gpus", "2-4"}, {"gpus", "all"},    {"vram", "1.3G"},          {"vram", "12.34%"},
+        {"share", ""},   {"per-gpu", "3"},   {"with-outsiders", ""},    {"mps", ""},
+        {"on", "0-2"},   {"model", "H100"},  {"min-total-vram", "40G"}, {"min-cc", "8.6"},
+        {"wait", "0"},   {"time", "1h1.5s"}, {"priority", "-4"},        {"label", "a b"},
+        {"late", ""},    {"uuid", ""},
+    };
+    static struct gpulease_request given, copy;
+    for (const struct request_option *option = request_options; option->name; option++) {
+        int tried = 0;
+        for (int i = 0; i < LENGTH(examples); i++) {
+            if (strcmp(examples[i][0], option->name) != 0)
+                continue;
+            request_init(&given);
+            request_init(&copy);
+            set_option(option->name, examples[i][1], &given);
+            request_write(&given, set_option, &copy);
+            // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): static, so the padding is zero
+            check_row(option->name, memcmp(&given, &copy, sizeof given) == 0);
+            tried++;
+        }
+        check_row(option->name, tried > 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(options_become_terms),
         cmocka_unit_test(a_bad_value_is_refused_and_changes_nothing),
+        cmocka_unit_test(a_written_request_reads_back_the_same),
         cmocka_unit_test(the_default_label_holds_no_secrets),
         cmocka_unit_test(filters_go_by_the_size_on_the_box),
     };

@@ -1,4 +1,5 @@
-#include "core/units.h"
+#include "base/clock.h"
+#include "base/units.h"
 
 #include "unit.h"
 

@@ -1,4 +1,4 @@
-#include "core/visible.h"
+#include "policy/visible.h"
 
 #include "model/site.h"
 

@@ -1,7 +1,7 @@
 /* cmocka, with the headers that it needs first, and checks that name the row of a table. */
 #pragma once
 
-#include "core/text.h"
+#include "base/text.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,6 +1,8 @@
-/* The checks of what only --late, `auto` and --mps need. */
-#include "cli/doctor/doctor.h"
-#include "job/late.h"
+#include "cli/doctor/extras.h"
+
+#include "job/late_setup.h"
+#include "job/missing.h"
+#include "policy/visible.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -9,7 +11,7 @@ static void check_injection(struct doctor *doctor)
 {
     const char *injected = getenv("CUDA_INJECTION64_PATH");
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    bool is_pending = visible && strcmp(visible, VISIBLE_PENDING) == 0;
+    bool is_pending = visible_is_pending(visible);
     bool is_set = injected && *injected;
     if (is_pending && (!is_set || access(injected, R_OK) < 0))
         doctor_finds(doctor, LEVEL_PROBLEM,

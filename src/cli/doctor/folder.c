@@ -1,7 +1,7 @@
-/* The checks of the state folder. It must be one and the same for everyone on the machine, and for
- * nobody else. */
-#include "cli/doctor/doctor.h"
-#include "cli/doctor/mount.h"
+#include "cli/doctor/folder.h"
+
+#include "os/mount.h"
+#include "state/queue_file.h"
 
 #include <libgen.h>
 #include <sys/statvfs.h>
@@ -56,9 +56,9 @@ static void check_disk(struct doctor *doctor, const struct folder *folder)
 /* A sign of users outside this container: they are in no process list. */
 static bool has_unseen_users(const struct doctor *doctor)
 {
-    for (int g = 0; g < doctor->machine.count && !doctor->reading->use_count; g++)
+    for (int g = 0; g < doctor->machine.count && !doctor->node.reading->use_count; g++)
         if (!doctor->machine.gpus[g].unified &&
-            doctor->machine.gpus[g].used_bytes > doctor->settings.unexplained_bytes)
+            doctor->machine.gpus[g].used_bytes > doctor->node.settings.unexplained_bytes)
             return true;
     return false;
 }
@@ -112,10 +112,10 @@ void check_folder(struct doctor *doctor)
     check_mode(doctor, folder.live);
     check_mode(doctor, folder.held);
     check_disk(doctor, &folder);
-    struct board board;
-    if (board_open(&board, &folder, false, &error) < 0)
+    struct queue_file queue_file;
+    if (queue_file_open(&queue_file, &folder, false, &error) < 0)
         doctor_finds(doctor, LEVEL_PROBLEM, "%s", error.message);
-    board_close(&board);
+    queue_file_close(&queue_file);
     if (realpath(folder.path, path)) {
         check_reach(doctor, path);
         check_sharing(doctor, path);

@@ -1,5 +1,8 @@
-/* The checks of which GPUs there are, and of which a request would get. */
-#include "cli/doctor/doctor.h"
+#include "cli/doctor/gpus.h"
+
+#include "driver/cuda.h"
+#include "driver/probe.h"
+#include "lease/pool.h"
 
 #define FALLBACK_TIMEOUT_NS (15 * SECOND) /* when the settings cannot be read */
 #define CUDA_REMEDY \
@@ -10,9 +13,9 @@ void check_settings(struct doctor *doctor)
     struct gpulease_error error;
     struct stat status;
     const char *path = settings_path(), *named = getenv("GPULEASE_CONFIG");
-    doctor->settings =
+    doctor->node.settings =
         (struct settings){.driver_timeout_ns = FALLBACK_TIMEOUT_NS, .unexplained_bytes = NEVER};
-    if (settings_load(&doctor->settings, &error) < 0)
+    if (settings_load(&doctor->node.settings, &error) < 0)
         doctor_finds(doctor, LEVEL_PROBLEM, "%s", error.message);
     else if (stat(path, &status) < 0)
         doctor_finds(doctor, named && *named ? LEVEL_NOTE : LEVEL_OK,
@@ -48,12 +51,13 @@ void check_driver(struct doctor *doctor)
 {
     struct gpulease_error error;
     struct machine *machine = &doctor->machine;
-    if (driver_read(NULL, false, doctor->settings.driver_timeout_ns, &doctor->reading, &error)) {
+    if (probe_read(NULL, false, doctor->node.settings.driver_timeout_ns, &doctor->node.reading,
+                   &error)) {
         doctor_finds(doctor, LEVEL_PROBLEM, "%s", error.message);
         return;
     }
-    *machine = reading_machine(doctor->reading);
-    const char *version = doctor->reading->driver_version;
+    *machine = reading_machine(doctor->node.reading);
+    const char *version = doctor->node.reading->driver_version;
     if (machine->count)
         doctor_finds(doctor, LEVEL_OK, "version %s, with %d GPU%s", *version ? version : "unknown",
                      machine->count, plural(machine->count));
@@ -65,7 +69,7 @@ void check_driver(struct doctor *doctor)
         check_gpu(doctor, &machine->gpus[g]);
 
     gpuset excluded;
-    const char *list = doctor->settings.exclude_gpus;
+    const char *list = doctor->node.settings.exclude_gpus;
     if (*list && machine_select(machine, "exclude_gpus", list, false, &excluded, &error) < 0)
         doctor_finds(doctor, LEVEL_NOTE, "%s: %s", settings_path(), error.message);
 }
@@ -113,11 +117,8 @@ void check_numbering(struct doctor *doctor)
     struct order cuda, pci = order_by_pci(machine);
     if (!machine_working(machine))
         return;
-    if (cuda_ask_order(machine, NULL, doctor->settings.driver_timeout_ns, &cuda, &error) < 0) {
-        /* That message's remedy only avoids the question, and jobs would fail all the same. */
-        const char *cause = strstr(error.message, "libcuda");
-        cause = cause ? cause : error.message;
-        doctor_finds(doctor, LEVEL_PROBLEM, "%.*s; " CUDA_REMEDY, (int)strcspn(cause, ";"), cause);
+    if (cuda_ask_order(machine, NULL, doctor->node.settings.driver_timeout_ns, &cuda, &error) < 0) {
+        doctor_finds(doctor, LEVEL_PROBLEM, "%s; " CUDA_REMEDY, error.message);
         return;
     }
     gpuset unseen = whole_gpus(machine) & ~order_set(&cuda);
@@ -141,8 +142,7 @@ static void check_pool(struct doctor *doctor)
     struct view view;
     gpuset pool;
     request_init(&request);
-    if (view_resolve(machine, &doctor->settings, false, &view, &error) < 0 ||
-        pool_resolve(&request, machine, &doctor->settings, &view, &pool, &error) < 0)
+    if (pool_find(&request, &doctor->node, false, &view, &pool, &error) < 0)
         doctor_finds(doctor, LEVEL_PROBLEM, "%s", error.message);
     else if (view.flaw[0])
         doctor_finds(doctor, LEVEL_PROBLEM,

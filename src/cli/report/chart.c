@@ -1,16 +1,10 @@
-#include "cli/report/report.h"
+#include "cli/report/chart.h"
+
+#include "cli/report/summary.h"
+#include "cli/view/fields.h"
 
 #define CHART_ROWS 5
 #define AXIS_WIDTH 7
-
-struct word date_text(int64_t epoch_ms)
-{
-    struct word word = {""};
-    struct tm parts;
-    if (localtime_r(&(time_t){epoch_ms / 1000}, &parts))
-        strftime(word.text, sizeof word.text, "%F %R", &parts);
-    return word;
-}
 
 /* A row has eight levels. Whatever is not 0 shows. */
 static const char *mark(const struct screen *screen, double part_of_top, int row)

@@ -1,7 +1,8 @@
-#include "api/snapshot.h"
-#include "cli/history/reader.h"
-#include "cli/report/report.h"
+#include "cli/report/summary.h"
+
 #include "cli/report/tally.h"
+#include "cli/view/fields.h"
+#include "state/history_reader.h"
 
 #define HOUR_MS 3600000.0
 

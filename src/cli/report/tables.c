@@ -1,4 +1,8 @@
-#include "cli/report/report.h"
+#include "cli/report/tables.h"
+
+#include "cli/report/chart.h"
+#include "cli/view/fields.h"
+#include "cli/view/table.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,7 @@
 #include "cli/report/tally.h"
 
+#include "base/hash.h"
+
 void sums_add(struct sums *sums, const struct sums *more)
 {
     if (!sums->leases)

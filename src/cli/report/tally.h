@@ -1,7 +1,7 @@
 /* Sums by name, in bounded memory however many names there are. */
 #pragma once
 
-#include "core/request.h"
+#include "policy/request.h"
 
 #define TALLY_NAMES 8192
 

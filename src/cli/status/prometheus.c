@@ -1,4 +1,6 @@
-#include "cli/status/status.h"
+#include "cli/status/prometheus.h"
+
+#include "cli/view/fields.h"
 
 /* A gauge that is a field of each GPU or lease. */
 struct gauge {

@@ -1,6 +1,9 @@
-#include "cli/detach.h"
-#include "cli/history/reader.h"
-#include "cli/status/status.h"
+#include "cli/status/recent.h"
+
+#include "cli/view/fields.h"
+#include "cli/view/table.h"
+#include "detach/store_list.h"
+#include "state/history_reader.h"
 
 #include <inttypes.h>
 
@@ -104,7 +107,7 @@ void status_draw_recent(const struct screen *screen, const json_t *status)
                            {"RAN", COLUMN_RIGHT},
                            {"AGO", COLUMN_RIGHT},
                            {"LABEL", COLUMN_ELASTIC}}};
-    auto_json json_t *jobs = detached_describe_recent(RECENT_ROWS);
+    auto_json json_t *jobs = store_describe_recent(RECENT_ROWS);
     int rows = 0;
     for_each_element(job, jobs)
         if (is_news(job, status, &tail) && rows++ < DETACHED_ROWS)

@@ -1,5 +1,8 @@
-#include "api/snapshot.h"
-#include "cli/status/status.h"
+#include "cli/status/tables.h"
+
+#include "cli/view/fields.h"
+#include "cli/view/table.h"
+#include "lease/status.h"
 
 /* How many rows a list has without --all. Rows that call for attention may double that. */
 #define PROCESS_ROWS 8

@@ -1,12 +1,12 @@
-/* The live view. Each frame is composed in memory and written over the last, so nothing flickers.
- */
-#include "api/snapshot.h"
-#include "cli/status/status.h"
-#include "job/keeper.h"
+#include "cli/status/watch.h"
 
-#include <signal.h>
-#include <sys/epoll.h>
-#include <sys/signalfd.h>
+#include "cli/status/recent.h"
+#include "cli/status/tables.h"
+#include "driver/probe.h"
+#include "job/say.h"
+#include "lease/status.h"
+#include "os/signals.h"
+
 #include <termios.h>
 
 /* The other screen, no cursor, and no wrapping of long lines; and back. */
@@ -16,34 +16,35 @@
 #define CLEAR_BELOW "\033[J"
 #define CLEAR_RIGHT "\033[K"
 
-struct watch {
+struct live_view {
     bool all;
-    bool has_keys; /* standard input is a terminal, and `modes` are its own */
-    struct termios modes;
-    json_t *status; /* the last that could be read */
+    struct termios modes; /* as the terminal had them */
+    json_t *status;       /* the last that could be read */
     struct gpulease_error error;
+    int signals, keys; /* descriptors; `keys` is -1 unless standard input is a terminal */
+    bool is_over;
     int ending_signal;
 };
 
-static void take_terminal(struct watch *watch)
+static void take_terminal(struct live_view *watch)
 {
-    watch->has_keys = tcgetattr(STDIN_FILENO, &watch->modes) == 0;
+    watch->keys = tcgetattr(STDIN_FILENO, &watch->modes) == 0 ? STDIN_FILENO : -1;
     struct termios modes = watch->modes;
     modes.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
     modes.c_cc[VMIN] = 1;
-    if (watch->has_keys)
+    if (watch->keys >= 0)
         tcsetattr(STDIN_FILENO, TCSANOW, &modes);
     dprintf(STDOUT_FILENO, ENTER_SCREEN);
 }
 
-static void restore_terminal(const struct watch *watch)
+static void restore_terminal(const struct live_view *watch)
 {
     dprintf(STDOUT_FILENO, LEAVE_SCREEN);
-    if (watch->has_keys)
+    if (watch->keys >= 0)
         tcsetattr(STDIN_FILENO, TCSANOW, &watch->modes);
 }
 
-static void compose(const struct watch *watch, const struct screen *screen, int most_rows)
+static void compose(const struct live_view *watch, const struct screen *screen, int most_rows)
 {
     if (watch->error.code)
         screen_wrap(screen, RED, watch->error.message, 0, 2);
@@ -64,7 +65,7 @@ static int count_lines(const char *text)
 }
 
 /* Shortens the lists until the last of them, the queue, fits above the footer. NULL on failure. */
-static char *compose_to_fit(const struct watch *watch, struct screen screen)
+static char *compose_to_fit(const struct live_view *watch, struct screen screen)
 {
     for (int rows = watch->all ? ALL_ROWS : USUAL_ROWS;; rows = rows * 3 / 4) {
         char *page = NULL;
@@ -93,7 +94,7 @@ static void add_footer(const struct screen *screen, const char *unshown)
                screen->columns - 1);
 }
 
-static void draw(const struct watch *watch)
+static void draw(const struct live_view *watch)
 {
     struct screen screen = screen_of_stdout();
     auto_free char *page = compose_to_fit(watch, screen), *frame = NULL;
@@ -115,75 +116,65 @@ static void draw(const struct watch *watch)
 }
 
 /* Returns false if a key or a signal came before the driver's answer. */
-static bool refresh(struct watch *watch)
+static bool refresh(struct live_view *watch)
 {
     json_t *status;
-    int result = (watch->all ? status_describe : status_describe_briefly)(&status, &watch->error);
+    struct gpulease_error error = {0};
+    int result = (watch->all ? status_describe : status_describe_briefly)(&status, &error);
     if (result == 0) {
         json_decref(watch->status);
         watch->status = status;
-        watch->error.code = 0;
     }
-    return result != GPULEASE_WAITING;
+    if (result != ERROR_INTERRUPTED)
+        watch->error = error;
+    return result != ERROR_INTERRUPTED;
 }
 
-/* Returns whether to go on. */
-static bool handle_input(struct watch *watch, int fd)
+/* Each handler interrupts the wait, so that the screen is drawn again at once. */
+static bool handle_key(void *context)
 {
+    struct live_view *watch = context;
     char key;
-    struct signalfd_siginfo signal;
-    if (fd == STDIN_FILENO)
-        return read(fd, &key, 1) == 1 && key != 'q' && key != 'Q';
-    if (read(fd, &signal, sizeof signal) != sizeof signal || signal.ssi_signo == SIGWINCH)
-        return true;
-    if (signal.ssi_signo != SIGTSTP) {
-        watch->ending_signal = (int)signal.ssi_signo;
-        return false;
-    }
-    restore_terminal(watch);
-    suffer(SIGTSTP);
-    take_terminal(watch);
-    return true;
+    watch->is_over |= read(watch->keys, &key, 1) != 1 || key == 'q' || key == 'Q';
+    return false;
 }
 
-static int listen_to(int events, int fd)
+static bool handle_signal(void *context)
 {
-    return epoll_ctl(events, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.fd = fd}});
+    struct live_view *watch = context;
+    int number = signals_read(watch->signals);
+    if (number == SIGTSTP) {
+        restore_terminal(watch);
+        signal_raise(SIGTSTP);
+        take_terminal(watch);
+    } else if (number && number != SIGWINCH) {
+        watch->ending_signal = number;
+        watch->is_over = true;
+    }
+    return false;
 }
 
 int status_watch(int64_t interval_ns, bool all)
 {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH};
-    sigset_t handled;
-    sigemptyset(&handled);
-    for (int i = 0; i < LENGTH(numbers); i++)
-        sigaddset(&handled, numbers[i]);
-    sigprocmask(SIG_BLOCK, &handled, NULL);
-    auto_close int signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
-    auto_close int events = epoll_create1(EPOLL_CLOEXEC);
-    if (listen_to(events, signals) < 0)
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH, 0};
+    struct live_view watch = {.all = all, .signals = signals_open(numbers, NULL)};
+    struct loop loop = {0};
+    if (watch.signals < 0)
         return complain("cannot watch: %m; see `ulimit -a`");
-
-    struct watch watch = {.all = all};
     take_terminal(&watch);
-    if (watch.has_keys)
-        listen_to(events, STDIN_FILENO);
-    driver_use_child(events);
-    for (int64_t due_ns = now_ns();;) {
-        struct epoll_event event;
+    loop_watch(&loop, &watch.signals, handle_signal, &watch);
+    loop_watch(&loop, &watch.keys, handle_key, &watch);
+    probe_use_child(&loop);
+    for (int64_t due_ns = now_ns(); !watch.is_over;) {
         draw(&watch);
-        if (epoll_wait(events, &event, 1, timeout_ms_until(due_ns)) == 1) {
-            if (!handle_input(&watch, event.data.fd))
-                break;
-        } else if (refresh(&watch)) {
+        if (loop_step(&loop, NULL, 0, due_ns) == WAIT_TIMED_OUT && refresh(&watch))
             due_ns = now_ns() + interval_ns;
-        }
     }
-    driver_use_child(-1);
+    probe_use_child(NULL);
     restore_terminal(&watch);
     json_decref(watch.status);
-    driver_finish();
+    probe_finish();
     if (watch.ending_signal)
-        suffer(watch.ending_signal);
+        signal_raise(watch.ending_signal);
     return 0;
 }

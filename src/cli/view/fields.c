@@ -71,3 +71,12 @@ void print_json(const json_t *value)
     json_dumpf(value, stdout, JSON_COMPACT | JSON_REAL_PRECISION(10));
     putchar('\n');
 }
+
+struct word date_text(int64_t epoch_ms)
+{
+    struct word word = {""};
+    struct tm parts;
+    if (localtime_r(&(time_t){epoch_ms / 1000}, &parts))
+        strftime(word.text, sizeof word.text, "%F %R", &parts);
+    return word;
+}

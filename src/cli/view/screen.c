@@ -1,6 +1,6 @@
 #include "cli/view/screen.h"
 
-#include "core/units.h"
+#include "base/units.h"
 
 #include <langinfo.h>
 #include <locale.h>

@@ -1,7 +1,7 @@
 /* Where text for people goes: its size, its colours and its characters. */
 #pragma once
 
-#include "core/text.h"
+#include "base/text.h"
 
 #define UNBOUNDED 100000 /* columns or rows of what is not a terminal */
 

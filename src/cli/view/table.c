@@ -39,7 +39,7 @@ static struct layout lay_out(const struct table *table, int room)
     for (int c = 0; c < layout.count; c++) {
         for (int i = c; i < table->cell_count; i += layout.count)
             widths[c] = MAX(widths[c], table->cells[i].width);
-        if (widths[c] && columns[c].kind != COLUMN_NOTE) {
+        if ((widths[c] || table->shows_empty) && columns[c].kind != COLUMN_NOTE) {
             widths[c] = MAX(widths[c], screen_width(columns[c].title));
             excess += widths[c] + GAP;
         }
@@ -94,7 +94,7 @@ void table_finish(struct table *table, const struct screen *screen, const char *
         const char *title = table->columns[c].title;
         titles[c] = (struct cell){(char *)title, BOLD, screen_width(title)};
     }
-    if (table->cell_count) {
+    if (table->cell_count || table->shows_empty) {
         fputs(before, screen->out);
         print_row(table, &layout, titles, screen);
     }

@@ -17,6 +17,7 @@ struct column {
 
 struct table {
     struct column columns[MAX_COLUMNS + 1]; /* ends with a NULL title */
+    bool shows_empty; /* its titles are printed even with nothing below them */
     struct cell *cells;
     int cell_count;
     bool has_failed;

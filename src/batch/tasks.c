@@ -1,0 +1,58 @@
+#include "batch/tasks.h"
+
+#include "job/say.h"
+
+enum source_result batch_next_task(struct batch *batch, struct task *task)
+{
+    enum source_result result;
+    while ((result = source_next(&batch->source, &task->command)) == SOURCE_COMMAND) {
+        task->number = batch->source.number;
+        task->key = task_table_next_key(&batch->task_table, task->command);
+        if ((task->number - 1) % batch->part.count != batch->part.index)
+            continue;
+        task_table_list(&batch->task_table, task->key);
+        if (task_table_get(&batch->task_table, task->key).state < TASK_FAILED)
+            break;
+    }
+    return result;
+}
+
+int batch_count_tasks(struct batch *batch)
+{
+    if (batch->source.is_stream)
+        return 0;
+    struct task task;
+    enum source_result result;
+    while ((result = batch_next_task(batch, &task)) == SOURCE_COMMAND)
+        continue;
+    source_rewind(&batch->source);
+    task_table_rewind(&batch->task_table);
+    return result == SOURCE_END ? 0 : EXIT_TROUBLE;
+}
+
+/* Files are read in no particular order, so the most final result counts. */
+static void enter_new(const struct result *result, void *context)
+{
+    struct batch *batch = context;
+    int state = ending_state(result->ending);
+    if (state > task_table_get(&batch->task_table, result->task.key).state)
+        task_table_set(&batch->task_table, result->task.key, state);
+}
+
+static void enter_earlier(const struct result *result, void *context)
+{
+    const struct batch *batch = context;
+    if (ending_state(result->ending) >=
+        (batch->options->retries_failed ? TASK_SUCCEEDED : TASK_FAILED))
+        enter_new(result, context);
+}
+
+int batch_load_results(struct batch *batch)
+{
+    return results_read(&batch->logs, &batch->cursor, enter_earlier, batch);
+}
+
+int batch_update_results(struct batch *batch)
+{
+    return results_read(&batch->logs, &batch->cursor, enter_new, batch);
+}

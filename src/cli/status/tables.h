@@ -1,0 +1,11 @@
+/* The status as tables. */
+#pragma once
+
+#include "base/json.h"
+#include "cli/view/screen.h"
+
+#define USUAL_ROWS 20
+#define ALL_ROWS (-1)
+
+/* Unless most_rows is ALL_ROWS, each list is cut to about that, or to what matters. */
+void status_draw(const struct screen *screen, const json_t *status, int most_rows);

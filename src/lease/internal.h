@@ -1,0 +1,52 @@
+/* The inside of a lease, for the files of this folder alone. */
+#pragma once
+
+#include "lease/lease.h"
+#include "lease/node.h"
+#include "state/wake_fifo.h"
+
+#define MAX_DEFERRALS 8
+
+/* Another waiter whose turn it was, and since when. */
+struct deferral {
+    uint64_t id;
+    int64_t since_ns;
+};
+
+struct lease {
+    enum lease_state state; /* changed only by lease_set_state */
+    struct lease_options options;
+    pid_t owner;
+    struct word id;
+    struct node node;
+    int record_fd;
+    struct gpulease_error failure;
+    char warning[320];
+
+    /* While it waits. `events` is an epoll descriptor over the other two. */
+    int events, fifo, timer;
+    struct wait_status status;
+    int64_t give_up_ns, next_pass_ns, last_read_ns, parent_seen_ns;
+    struct deferral deferrals[MAX_DEFERRALS];
+
+    /* Wakeups are planned under the queue's lock and sent after it, or the woken would only block.
+     */
+    int wakeup_count;
+    struct {
+        uint64_t id;
+        enum wakeup kind;
+    } wakeups[2 * MAX_GPUS];
+
+    /* While it is held. */
+    struct grant grant;
+    int mps_fd;
+
+    /* Last, since they are large and mostly unused, and need not be zeroed. */
+    struct record record;
+    struct gpulease_request request;
+};
+
+void lease_set_state(struct lease *lease, enum lease_state state);
+
+/* Fails with the reason for which it was still waiting. */
+int lease_fail_timeout(const struct lease *lease, struct gpulease_error *error);

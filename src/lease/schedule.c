@@ -1,0 +1,301 @@
+#include "lease/schedule.h"
+
+#include "base/units.h"
+#include "lease/claim.h"
+#include "lease/pool.h"
+#include "lease/waiters.h"
+#include "policy/explain.h"
+#include "policy/fit.h"
+
+#define DEFER_NS (250 * MILLISECOND)
+#define LONGEST_DEFERRAL_NS (2 * SECOND)
+#define MOST_ROUNDS 8
+
+struct pass {
+    struct lease *lease;
+    enum trigger trigger;
+    enum freshness freshness;
+    bool has_lost_race;
+    /* Why the round that has just ended must be repeated, if it must. */
+    enum reading_need need;
+};
+
+static const struct deferral *find_deferral(const struct lease *lease, uint64_t id)
+{
+    for (int i = 0; i < MAX_DEFERRALS; i++)
+        if (lease->deferrals[i].id == id)
+            return &lease->deferrals[i];
+    return NULL;
+}
+
+/* A waiter in another container can be awake and yet see a GPU as busy that is free to us, and so
+ * never take its turn. After two seconds of that its class is left out. Returns whether one was. */
+static bool skip_overdue(const struct lease *lease, struct snapshot *snapshot,
+                         const struct queue_entry *self, struct deferral *next)
+{
+    bool found = false;
+    for (int i = 0; i < snapshot->world.waiter_count; i++) {
+        struct queue_entry *entry = snapshot_waiter(snapshot, i);
+        if (entry == self || entry->waiter.verdict.kind != VERDICT_START)
+            continue;
+        const struct deferral *known = find_deferral(lease, entry->head.id);
+        struct deferral deferral = known ? *known : (struct deferral){entry->head.id, now_ns()};
+        int at = 0;
+        while (at < MAX_DEFERRALS && next[at].id && next[at].id != deferral.id)
+            at++;
+        if (at < MAX_DEFERRALS)
+            next[at] = deferral;
+        if (now_ns() - deferral.since_ns > LONGEST_DEFERRAL_NS &&
+            entry->waiter.request_class != self->waiter.request_class) {
+            waiters_skip_class(snapshot, entry);
+            found = true;
+        }
+    }
+    return found;
+}
+
+static void plan_wakeup(struct lease *lease, uint64_t id, enum wakeup kind)
+{
+    if (id && lease->wakeup_count < LENGTH(lease->wakeups)) {
+        lease->wakeups[lease->wakeup_count].id = id;
+        lease->wakeups[lease->wakeup_count++].kind = kind;
+    }
+}
+
+/* Whoever leaves the queue tells the new front to start polling. A release that wakes a waiter
+ * leaves this to that waiter, or the two would compete for a CPU during the hand-off. */
+static void plan_wakeups(const struct pass *pass, const struct snapshot *snapshot,
+                         const struct queue_entry *self)
+{
+    struct lease *lease = pass->lease;
+    bool tells_front = !self || lease->state == LEASE_HELD;
+    for (int i = 0; i < snapshot->world.waiter_count; i++) {
+        const struct queue_entry *entry = snapshot_waiter(snapshot, i);
+        if (entry == self || entry->waiter.verdict.kind != VERDICT_START)
+            continue;
+        tells_front &= self != NULL;
+        /* Two waiters who each think it is the other's turn must not wake each other for ever. */
+        if (!self || pass->trigger != TRIGGER_WAKEUP || !find_deferral(lease, entry->head.id))
+            plan_wakeup(lease, entry->head.id, WAKEUP_SCHEDULE);
+    }
+    for (int i = 0; i < snapshot->world.waiter_count; i++) {
+        const struct queue_entry *entry = snapshot_waiter(snapshot, i);
+        const struct verdict *verdict = &entry->waiter.verdict;
+        if (entry != self && verdict->polls && (tells_front || verdict->kind == VERDICT_RESERVE))
+            plan_wakeup(lease, entry->head.id, WAKEUP_POLL);
+    }
+}
+
+void schedule_send_wakeups(struct lease *lease)
+{
+    for (int i = 0; i < lease->wakeup_count; i++)
+        wake_fifo_send(&lease->node.folder, lease->wakeups[i].id, lease->wakeups[i].kind);
+    lease->wakeup_count = 0;
+}
+
+static struct evidence gather_evidence(const struct pass *pass, const struct snapshot *snapshot,
+                                       gpuset gpus)
+{
+    struct evidence evidence = {.trigger = pass->trigger,
+                                .freshness = pass->freshness,
+                                .has_utilization = snapshot->reading->has_utilization,
+                                .unswept = snapshot->unswept,
+                                .is_last_try = now_ns() >= pass->lease->give_up_ns,
+                                .since_read_ns = now_ns() - pass->lease->last_read_ns};
+    for_each_gpu(g, gpus)
+        if (queue_file_notes(&snapshot->queue_file, snapshot->gpus[g].uuid).dirty_ns >=
+            snapshot->reading->began_ns)
+            evidence.dirty |= gpuset_of(g);
+    return evidence;
+}
+
+static bool blocks_itself(const struct lease *lease, const struct snapshot *snapshot,
+                          const struct waiter *self)
+{
+    struct holder own[4 * MAX_GPUS];
+    int count = 0;
+    for (int i = 0; i < snapshot->held_count && count < LENGTH(own); i++) {
+        const struct held_entry *entry = &snapshot->held[i];
+        if (snapshot_find_lease(snapshot, entry->head.parent) == snapshot->scope &&
+            lease->options.is_held_by_caller(entry->head.id))
+            own[count++] = (struct holder){entry->uid, entry->head.terms, entry->gpus, 0};
+    }
+    return count && !fit_beside(&snapshot->world, self, own, count);
+}
+
+/* Behind the front, a timed pass is only insurance against a lost wakeup. Those of all waiters add
+ * up, so the further back it is and the more records a pass reads, the longer it sleeps. */
+static int64_t choose_pause_ns(const struct lease *lease, const struct snapshot *snapshot,
+                               const struct verdict *verdict, int place)
+{
+    if (verdict->polls || verdict->kind == VERDICT_START)
+        return POLL_NS;
+    if (lease->deferrals[0].id && verdict->behind < 2)
+        return DEFER_NS;
+    int64_t step_ns = (20 + snapshot->queue_count + snapshot->held_count) * MILLISECOND;
+    return MIN(SECOND + step_ns * (verdict->behind ? place : verdict->turn), MINUTE);
+}
+
+static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const struct waiter *self,
+                        struct gpulease_error *error)
+{
+    const struct verdict *verdict = &self->verdict;
+    struct record_head *head = &lease->record.head;
+    struct wait_status *status = &lease->status;
+    explain_verdict(&snapshot->world, self, status->reason, sizeof status->reason);
+    if (now_ns() >= lease->give_up_ns)
+        return lease_fail_timeout(lease, error);
+    /* A keeper puts a deleted record back within a second. A holder without one never does, and may
+     * itself be waiting for this request. */
+    if (!head->parent || snapshot->scope || !verdict->blocked[OBSTACLE_UNRECORDED])
+        lease->parent_seen_ns = now_ns();
+    if (now_ns() - lease->parent_seen_ns > 10 * SECOND)
+        return fail(error, GPULEASE_IMPOSSIBLE,
+                    "the record of the enclosing lease %s was deleted; start that job again",
+                    id_text(head->parent).text);
+    status->blocks_itself =
+        lease->options.is_held_by_caller && blocks_itself(lease, snapshot, self);
+
+    if (memcmp(&head->reservation, &verdict->reservation, sizeof head->reservation) != 0) {
+        head->reservation = verdict->reservation;
+        record_write(lease->record_fd, &lease->record);
+    }
+    int place, result = claim_enqueue(lease, snapshot, &place, error);
+    if (result < 0)
+        return result;
+    /* The next in its class must look soon too, or nobody would notice if this one were stopped. */
+    if (verdict->polls && !status->polls)
+        plan_wakeup(lease, waiters_next_in_class(snapshot, place), WAKEUP_POLL);
+    status->polls = verdict->polls;
+    lease->next_pass_ns = now_ns() + choose_pause_ns(lease, snapshot, verdict, place);
+    return 0;
+}
+
+static int decide(const struct pass *pass, struct snapshot *snapshot, struct queue_entry **self,
+                  struct deferral *deferrals, struct gpulease_error *error)
+{
+    struct lease *lease = pass->lease;
+    int result = snapshot_take(snapshot, lease->record.head.parent, error);
+    if (result == 0 && lease->request.parent)
+        result = pool_check_parent(snapshot, lease->request.parent, error);
+    if (result < 0)
+        return result;
+    gpuset pool =
+        snapshot_gpus(snapshot, &lease->record, false) & machine_working(&snapshot->world.machine);
+    *self = waiters_add(snapshot, &lease->record, geteuid(), pool);
+    if (!*self)
+        return fail_memory(error);
+    do
+        result = waiters_decide(snapshot, *self, error);
+    while (result == 0 && !snapshot->is_stale && skip_overdue(lease, snapshot, *self, deferrals));
+    return result;
+}
+
+/* One round, under the queue's lock. The last one must leave the lease waiting if it cannot start.
+ */
+static int run_round(struct pass *pass, bool is_last, struct gpulease_error *error)
+{
+    struct lease *lease = pass->lease;
+    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node),
+                                              .is_stale = pass->freshness == READING_STALE,
+                                              .checks_all_locks = pass->has_lost_race};
+    struct queue_entry *self;
+    struct deferral deferrals[MAX_DEFERRALS] = {0};
+    pass->need = NEEDS_NOTHING;
+    pass->has_lost_race = false;
+    int result = decide(pass, &snapshot, &self, deferrals, error);
+    if (result < 0)
+        return result;
+
+    const struct verdict *verdict = &self->waiter.verdict;
+    bool starts = verdict->kind == VERDICT_START;
+    if (!starts && (result = pool_check(&snapshot, &self->waiter, error)) < 0) {
+        pass->need = pass->freshness == READING_NEW ? NEEDS_NOTHING : NEEDS_READING;
+        return pass->need ? 0 : result;
+    }
+    struct evidence evidence = gather_evidence(pass, &snapshot, starts ? verdict->gpus : 0);
+    pass->need = freshness_need(&snapshot.world, &self->waiter, &evidence);
+    if (starts && !pass->need) {
+        result = claim_gpus(lease, &snapshot, verdict->gpus, error);
+        pass->has_lost_race = result == 0 && lease->state != LEASE_HELD;
+        pass->need = pass->has_lost_race ? NEEDS_READING : NEEDS_NOTHING;
+    }
+    if (result < 0 || (pass->need && !is_last))
+        return result;
+
+    pass->need = NEEDS_NOTHING;
+    plan_wakeups(pass, &snapshot, self);
+    if (pass->trigger == TRIGGER_TIMER && (starts || deferrals[0].id))
+        waiters_wake_behind_unresponsive(&snapshot);
+    memcpy(lease->deferrals, deferrals, sizeof deferrals);
+    return lease->state == LEASE_HELD ? 0 : keep_waiting(lease, &snapshot, &self->waiter, error);
+}
+
+static int prepare_repeat(struct pass *pass, int round, struct gpulease_error *error)
+{
+    struct node *node = &pass->lease->node;
+    if (pass->has_lost_race) {
+        /* The rival may have withdrawn too, so each backs off at random. Or the folder was wiped.
+         */
+        usleep((unsigned)(random_id() % (200U << round)));
+        int result = folder_open(&node->folder, error);
+        if (result < 0)
+            return result;
+    }
+    bool with_utilization = pass->need == NEEDS_UTILIZATION ||
+                            (pass->freshness == READING_NEW && node->reading->has_utilization);
+    int result = node_read(node, with_utilization, error);
+    if (result == 0)
+        pass->lease->last_read_ns = now_ns();
+    pass->freshness = READING_NEW;
+    return result;
+}
+
+int schedule_run(struct lease *lease, enum trigger trigger, enum freshness freshness,
+                 struct gpulease_error *error)
+{
+    struct pass pass = {lease, trigger, freshness};
+    /* At a hand-off, a reading that shows a process most likely shows the one that has just ended.
+     * A polling waiter's probe is attached, so a new reading is quicker than a round in vain. */
+    if (trigger == TRIGGER_WAKEUP && lease->status.polls &&
+        (freshness == READING_STALE || lease->node.reading->use_count))
+        pass.need = NEEDS_READING;
+    for (int round = 1;; round++) {
+        int result = pass.need ? prepare_repeat(&pass, round - 1, error) : 0;
+        if (result == 0)
+            result = run_round(&pass, round >= MOST_ROUNDS, error);
+        if (result == GPULEASE_STATE && round < MOST_ROUNDS &&
+            is_unlinked(lease->node.folder.held)) {
+            pass.has_lost_race = true;
+            pass.need = NEEDS_READING;
+        } else if (result < 0 || !pass.need) {
+            return result;
+        }
+    }
+}
+
+static void plan_successors(struct lease *lease)
+{
+    const struct record_head *head = &lease->record.head;
+    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .is_stale = true};
+    if (snapshot_open(&snapshot, NULL) < 0)
+        return;
+    queue_file_remove(&snapshot.queue_file, ticket_of(head->id, head->request_class));
+    if (!queue_file_has_waiters(&snapshot.queue_file)) {
+        waiters_sweep_ticketless(&snapshot);
+        return;
+    }
+    /* With one class there is nobody else to choose, and that waiter's own pass does the rest. */
+    uint64_t front = waiters_sole_front(&snapshot);
+    if (front && wake_fifo_is_empty(&lease->node.folder, front))
+        plan_wakeup(lease, front, WAKEUP_SCHEDULE);
+    else if (snapshot_load(&snapshot, head->parent, NULL) == 0 &&
+             waiters_decide(&snapshot, NULL, NULL) == 0)
+        plan_wakeups(&(struct pass){.lease = lease}, &snapshot, NULL);
+}
+
+void schedule_wake_successors(struct lease *lease)
+{
+    plan_successors(lease);
+    schedule_send_wakeups(lease);
+}

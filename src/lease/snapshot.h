@@ -1,0 +1,101 @@
+/* A snapshot joins the state folder and a reading into the world that the rules decide on. */
+#pragma once
+
+#include "driver/reading.h"
+#include "state/queue_file.h"
+#include "state/record.h"
+#include "state/settings.h"
+
+/* What a process that has released its lease may keep without making the GPU busy. */
+#define IDLE_CONTEXT_BYTES GIB
+
+/* A live record in held/: a lease, or a note of idle contexts. */
+struct held_entry {
+    struct record_head head;
+    uid_t uid;
+    gpuset gpus;
+    bool cancelled;
+    int parent; /* its place among the entries; -1 if it has none that is live */
+};
+
+struct queue_entry {
+    struct waiter waiter; /* first, so that world.waiters point to entries too */
+    struct record_head head;
+    bool is_responsive; /* its FIFO has been checked, and no wakeup is overdue */
+};
+
+/* What one use in the reading is. */
+struct attribution {
+    enum use_kind {
+        USE_LEASED,
+        USE_IDLE,    /* a small context of a process that has released its lease, or asks for one */
+        USE_IGNORED, /* a display server, an idle MPS server, or a program in the settings */
+        USE_STRAY,   /* a lease's process, on a GPU that is not that lease's */
+        USE_RELEASED, /* a process that has released its lease and kept too much */
+        USE_OUTSIDE,
+        USE_ENDING,
+    } kind;
+    int lease; /* its place among the held entries, or -1 */
+};
+
+struct class_cursor {
+    uint64_t key;
+    int cursor; /* the next ticket to look at */
+    struct queue_entry *last;
+};
+
+struct snapshot {
+    /* Given by the caller. */
+    const struct folder *folder;
+    const struct settings *settings;
+    const struct reading *reading;
+    bool is_stale;         /* the reading is old: trust it only for which GPUs there are */
+    bool checks_all_locks; /* look for GPU locks without a record on every GPU */
+    bool read_only;        /* take no lock, remove nothing, and read the whole queue */
+
+    struct queue_file queue_file;
+    struct held_entry *held;
+    int held_count;
+    struct attribution *attributions; /* one for each use, unless is_stale */
+    struct queue_entry **queue;
+    int queue_count;
+    struct class_cursor *classes;
+    int class_count;
+    gpuset foreign;    /* GPUs that only records speak of */
+    gpuset unrecorded; /* locked by a lease that has no record */
+    gpuset unswept;    /* a dead record names them, and only its owner can remove it */
+    gpuset drained;
+    const struct held_entry *scope; /* NULL for the machine's own */
+    struct world world;
+    struct gpu *gpus; /* the reading's, then the foreign ones */
+};
+
+#define SNAPSHOT_OF(node) \
+    .folder = &(node)->folder, .settings = &(node)->settings, .reading = (node)->reading
+
+/* Open or take the snapshot before leaving the scope. */
+#define auto_snapshot __attribute__((cleanup(snapshot_close)))
+
+/* Locks and reads the queue file. */
+int snapshot_open(struct snapshot *snapshot, struct gpulease_error *error);
+
+/* Reads the leases, sweeps the dead ones, and enters the scope of `parent` (attribution.h). */
+int snapshot_load(struct snapshot *snapshot, uint64_t parent, struct gpulease_error *error);
+
+/* Opens and loads. */
+int snapshot_take(struct snapshot *snapshot, uint64_t parent, struct gpulease_error *error);
+
+void snapshot_close(struct snapshot *snapshot);
+
+/* The record's GPUs. With `add`, those not in the reading are added as foreign. */
+gpuset snapshot_gpus(struct snapshot *snapshot, const struct record *record, bool add);
+
+const struct held_entry *snapshot_find_lease(const struct snapshot *snapshot, uint64_t id);
+
+/* After publishing a claim: whether nobody has claimed its GPUs since the snapshot was loaded. */
+bool snapshot_confirm(struct snapshot *snapshot, const struct record *claim);
+
+static inline struct queue_entry *snapshot_waiter(const struct snapshot *snapshot, int i)
+{
+    return (struct queue_entry *)snapshot->world.waiters[i];
+}

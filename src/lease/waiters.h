@@ -1,0 +1,34 @@
+/* Reading the queue into a snapshot, and no more of it than can matter.
+ *
+ * Waiters that differ in nothing but arrival are of one request class. If one of them cannot start,
+ * neither can those behind it, so each class is read only that far, however long the queue is. */
+#pragma once
+
+#include "lease/snapshot.h"
+
+/* Adds a waiter to those that the rules consider. */
+struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *record, uid_t uid,
+                                gpuset pool);
+
+/* Reads the queue, and gives the scope's waiters their verdicts. `self` may be NULL. */
+int waiters_decide(struct snapshot *snapshot, const struct queue_entry *self,
+                   struct gpulease_error *error);
+
+/* Waiters are often stopped in groups. For each one found, this wakes one more of those not yet
+ * read, so that they are found out together rather than at one a second. */
+void waiters_wake_behind_unresponsive(const struct snapshot *snapshot);
+
+/* Leaves this waiter and the rest of its class out of the decision. */
+void waiters_skip_class(struct snapshot *snapshot, const struct queue_entry *entry);
+
+/* The id of the next waiter in the class of the ticket at `place`; 0 if there is none. */
+uint64_t waiters_next_in_class(const struct snapshot *snapshot, int place);
+
+/* Dead waiters are swept as they reach the front. These find the rest: all that have a ticket, when
+ * the queue is full; and now and then, when it is empty, those whose tickets were lost. */
+void waiters_sweep_tickets(struct snapshot *snapshot);
+void waiters_sweep_ticketless(struct snapshot *snapshot);
+
+/* If all waiters are of one class and the first is alive, its id; else 0. Needs no snapshot_load.
+ */
+uint64_t waiters_sole_front(struct snapshot *snapshot);

@@ -1,0 +1,37 @@
+/* What a program has in hand: a lease, and what holding it means for a process with no keeper. */
+#pragma once
+
+#include "lease/internal.h"
+
+#include <pthread.h>
+
+struct gpulease {
+    struct lease *lease;
+    pid_t owner;
+    pthread_t thread;
+    struct gpulease *next; /* among the process's held leases */
+    timer_t timers[2];     /* for the time limit */
+    int timer_count;
+
+    enum lease_purpose purpose;
+
+    /* Only for gpulease_use. */
+    uint64_t use_key; /* the hash of what was asked */
+    gpuset shown;     /* the GPUs to which the process has been restricted */
+    struct variables variables;
+};
+
+/* Takes over the lease, and ends it if out of memory. */
+int handle_new(struct lease *lease, enum lease_purpose purpose, struct gpulease **handle,
+               struct gpulease_error *error);
+
+/* Once the lease is held: starts its time limit, and has it logged if the process exits with it. */
+int handle_adopt(struct gpulease *handle, struct gpulease_error *error);
+
+/* Undoes that. */
+void handle_disown(struct gpulease *handle);
+
+/* As lease_end. */
+void handle_end(struct gpulease *handle, const struct outcome *outcome);
+
+bool handle_is_held_by_this_thread(uint64_t id);

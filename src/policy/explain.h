@@ -1,0 +1,7 @@
+/* A verdict in words. */
+#pragma once
+
+#include "policy/rules.h"
+
+void explain_verdict(const struct world *world, const struct waiter *waiter, char *text,
+                     size_t size);

@@ -1,0 +1,116 @@
+/* Who gets which GPU: a pure function of the world, with no I/O and no clock of its own.
+ * Every participant runs it, grants only to itself, and shows its answer as the reason. */
+#pragma once
+
+#include "base/clock.h"
+#include "policy/request.h"
+
+#define NO_LIMIT INT16_MAX
+#define SOMEONE ((uid_t)-1) /* a user who cannot be told, or several */
+
+/* The machine's settings, as far as the rules read them. */
+struct policy {
+    int64_t keep_ns;
+    int leave_free;    /* GPUs that no lease may take, whichever they are */
+    int most_per_user; /* GPUs; NO_LIMIT if there is none */
+};
+
+/* What is on a GPU besides the promises of its leases. */
+struct gpu_usage {
+    int outsiders; /* processes that count as outside use */
+    uid_t outsider_uid;
+    bool unexplained;          /* too much memory has no visible owner */
+    bool ending;               /* a listed process is dead or unseen: its memory is not back yet */
+    int64_t outside_bytes;     /* taken by anything but a lease */
+    int64_t excess_bytes;      /* taken by leases beyond their promises */
+    int64_t cooldown_until_ns; /* closed until then to all but cooldown_uid */
+    uid_t cooldown_uid;
+};
+
+/* A waiter's history of reserving. Its owner stores it, and so publishes it. */
+struct reservation {
+    int64_t since_ns;  /* when the present round began; 0 if it has not */
+    int64_t passed_ns; /* when it last began to let others pass */
+    int64_t round;     /* a round lasts keep << round */
+};
+
+struct holder {
+    uid_t uid;
+    struct terms terms;
+    gpuset gpus;
+    int64_t started_ns;
+};
+
+enum obstacle {
+    NO_OBSTACLE,
+    /* Of gpulease's own making. */
+    OBSTACLE_LEASED,
+    OBSTACLE_FULL,
+    OBSTACLE_MEMORY,
+    OBSTACLE_RESERVED,
+    OBSTACLE_UNRECORDED,
+    OBSTACLE_DRAINED,
+    OBSTACLE_USER_LIMIT,
+    OBSTACLE_LEAVE_FREE,
+    /* From the driver's reading. */
+    OBSTACLE_OUTSIDER,
+    OBSTACLE_UNEXPLAINED,
+    OBSTACLE_ENDING,
+    OBSTACLE_COOLDOWN,
+    OBSTACLE_COUNT
+};
+
+struct verdict {
+    enum {
+        VERDICT_WAIT,
+        VERDICT_START,
+        VERDICT_RESERVE,
+        VERDICT_PASS,
+        VERDICT_UNRESPONSIVE
+    } kind;
+    gpuset gpus;                    /* to start on, or reserved */
+    gpuset blocked[OBSTACLE_COUNT]; /* its pool, by what stands in the way */
+    int needs;                      /* GPUs */
+    int turn;                       /* how many waiters were considered before it */
+    int behind;                     /* how many of those ask for the same and still wait */
+    bool polls; /* it is first in line for some GPU, so it must notice what raises no event */
+    struct reservation reservation;
+};
+
+struct waiter {
+    uid_t uid;
+    bool unresponsive; /* it does not answer, so others pass it */
+    struct terms terms;
+    uint64_t request_class; /* equal only for waiters that differ in nothing but arrival */
+    gpuset pool;
+    gpuset own;   /* where it already has a context */
+    gpuset alone; /* where all outside use is its own */
+    int64_t arrived_ns;
+    struct reservation reservation;
+    struct verdict verdict;
+};
+
+struct served {
+    uid_t uid;
+    int64_t at_ns;
+};
+
+/* One scope: the machine's own leases and waiters, or those nested in one lease. */
+struct world {
+    int64_t now_ns;
+    struct machine machine;
+    struct policy policy;
+    gpuset in_service; /* working, in the scope, and not excluded by the settings */
+    gpuset drained;
+    gpuset unrecorded; /* held by a lease whose record is missing */
+    struct gpu_usage usage[MAX_GPUS];
+    const struct served *served;
+    int served_count;
+    struct holder *holders;
+    int holder_count;
+    struct waiter **waiters; /* in any order; rules_decide sorts them */
+    int waiter_count;
+};
+
+/* Gives every waiter its verdict. Fails only when out of memory. */
+int rules_decide(struct world *world, struct gpulease_error *error);

@@ -1,0 +1,75 @@
+#include "state/gpu_lock.h"
+
+#include "base/hash.h"
+
+#define SPAN (INT64_C(1) << 30) /* of one GPU's bytes */
+
+struct anchor {
+    int fd;
+    off_t base;
+};
+
+/* Other state folders may have the same parent, so there the folder's name counts too. */
+static void find_anchors(const struct folder *folder, const char *uuid, struct anchor anchors[2])
+{
+    uint64_t hash = hash_text(0, uuid);
+    anchors[0] = (struct anchor){folder->root, (off_t)((hash >> 32) + 1) * SPAN};
+    hash = hash_text(hash, basename(folder->path));
+    anchors[1] = (struct anchor){folder->parent, (off_t)((hash >> 32) + 1) * SPAN};
+}
+
+/* Failure is ignored: the record protects the lease anyway, and not every file system has these
+ * locks. */
+static void set_locks(const struct folder *folder, const struct record *record, short type)
+{
+    for (int i = 0; i < record->head.gpu_count; i++) {
+        struct anchor anchors[2];
+        find_anchors(folder, record->gpus[i].uuid, anchors);
+        for (int a = 0; a < LENGTH(anchors); a++) {
+            off_t byte = anchors[a].base + (off_t)(record->head.id % SPAN);
+            fcntl(anchors[a].fd, F_OFD_SETLK,
+                  &(struct flock){.l_type = type, .l_start = byte, .l_len = 1});
+        }
+    }
+}
+
+void gpu_locks_take(const struct folder *folder, const struct record *record)
+{
+    folder_announce(folder);
+    set_locks(folder, record, F_RDLCK);
+}
+
+void gpu_locks_drop(const struct folder *folder, const struct record *record)
+{
+    set_locks(folder, record, F_UNLCK);
+}
+
+static bool is_locked(const struct anchor *anchor, off_t from, off_t to)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = anchor->base + from, .l_len = to - from};
+    if (from >= to)
+        return false;
+    return fcntl(anchor->fd, F_OFD_GETLK, &lock) == 0 ? lock.l_type != F_UNLCK
+                                                      : is_passing_failure();
+}
+
+static int compare_bytes(const void *a, const void *b)
+{
+    return (int)(*(const uint64_t *)a % SPAN) - (int)(*(const uint64_t *)b % SPAN);
+}
+
+bool gpu_lock_has_other_holder(const struct folder *folder, const char *uuid, uint64_t *ids,
+                               int count)
+{
+    struct anchor anchors[2];
+    find_anchors(folder, uuid, anchors);
+    qsort(ids, (size_t)count, sizeof *ids, compare_bytes);
+    off_t from = 0;
+    for (int i = 0; i <= count; i++) {
+        off_t to = i < count ? (off_t)(ids[i] % SPAN) : SPAN;
+        if (is_locked(&anchors[0], from, to) || is_locked(&anchors[1], from, to))
+            return true;
+        from = to + 1;
+    }
+    return false;
+}
