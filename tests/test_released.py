@@ -25,7 +25,8 @@ def released(build):
 
 def install_released(folder, prefix):
     if not (folder / "build/lib/gpulease/hook.so").exists():
-        archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
+        command = ["git", "-C", ROOT, "archive", RELEASED]
+        archive = subprocess.run(command, capture_output=True, check=False)
         if archive.returncode:
             pytest.skip(f"this copy of the repository does not have commit {RELEASED}")
         subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)

@@ -142,7 +142,7 @@ int batch_submit_array(struct batch *batch)
     int elements = MIN(batch->options->elements ? batch->options->elements : DEFAULT_ELEMENTS,
                        batch->task_table.listed);
     auto_arguments struct arguments sbatch = {0};
-    int ends[2], status = make_sbatch(batch, elements, &sbatch);
+    int ends[] = {-1, -1}, status = make_sbatch(batch, elements, &sbatch);
     if (status == 0 && (sbatch.failed || pipe2(ends, O_CLOEXEC) < 0))
         status = complain("cannot run sbatch: %m");
     if (status)

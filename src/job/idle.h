@@ -1,7 +1,7 @@
 /* Whether a hold's GPUs go unused. Whatever cannot be told counts as use. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
 
 struct idleness {
     int64_t limit_ns; /* may be NEVER */

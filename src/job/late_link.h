@@ -7,7 +7,7 @@
  * to its own user and to root. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
 
 #define HOOK_VARIABLE "CUDA_INJECTION64_PATH"
 #define NEXT_HOOK_VARIABLE "GPULEASE_NEXT_HOOK" /* what was there before our hook */

@@ -1,7 +1,7 @@
 /* The processes that a keeper has started, and all their descendants. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
 #include "os/child.h"
 
 #include <termios.h>

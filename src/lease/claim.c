@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "lease/control.h"
+#include "lease/internal.h"
 #include "lease/waiters.h"
 #include "policy/freshness.h"
 #include "state/gpu_lock.h"

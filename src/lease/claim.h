@@ -1,7 +1,7 @@
 /* Moving a lease's record into the queue, into held/, and out again. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
 #include "lease/snapshot.h"
 
 /* Makes the record's file and locks it: among the waiters, or among the leases. */

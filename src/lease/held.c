@@ -1,6 +1,7 @@
 #include "lease/held.h"
 
 #include "lease/claim.h"
+#include "lease/internal.h"
 #include "lease/mps.h"
 #include "state/gpu_lock.h"
 

@@ -1,7 +1,8 @@
 /* What the holder of a lease can do with it. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
+#include "lease/node.h"
 #include "os/channel.h"
 
 /* The descriptors whose inheritance keeps the lease alive. Some may be -1. */

@@ -6,6 +6,7 @@
 #include "lease/claim.h"
 #include "lease/held.h"
 #include "lease/idle_contexts.h"
+#include "lease/internal.h"
 #include "lease/mps.h"
 #include "lease/pool.h"
 #include "lease/schedule.h"

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "lease/claim.h"
+#include "lease/internal.h"
 #include "lease/pool.h"
 #include "lease/waiters.h"
 #include "policy/explain.h"

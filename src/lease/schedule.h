@@ -2,7 +2,7 @@
  * else should act. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
 #include "policy/freshness.h"
 
 /* How often a waiter that is first in line runs a pass. Nothing wakes it when a holder dies or an

@@ -2,12 +2,10 @@
 #pragma once
 
 #include "driver/reading.h"
+#include "lease/use_kind.h"
 #include "state/queue_file.h"
 #include "state/record.h"
 #include "state/settings.h"
-
-/* What a process that has released its lease may keep without making the GPU busy. */
-#define IDLE_CONTEXT_BYTES GIB
 
 /* A live record in held/: a lease, or a note of idle contexts. */
 struct held_entry {
@@ -22,20 +20,6 @@ struct queue_entry {
     struct waiter waiter; /* first, so that world.waiters point to entries too */
     struct record_head head;
     bool is_responsive; /* its FIFO has been checked, and no wakeup is overdue */
-};
-
-/* What one use in the reading is. */
-struct attribution {
-    enum use_kind {
-        USE_LEASED,
-        USE_IDLE,    /* a small context of a process that has released its lease, or asks for one */
-        USE_IGNORED, /* a display server, an idle MPS server, or a program in the settings */
-        USE_STRAY,   /* a lease's process, on a GPU that is not that lease's */
-        USE_RELEASED, /* a process that has released its lease and kept too much */
-        USE_OUTSIDE,
-        USE_ENDING,
-    } kind;
-    int lease; /* its place among the held entries, or -1 */
 };
 
 struct class_cursor {

@@ -1,6 +1,6 @@
 #include "driver/cuda.h"
 #include "lease/held.h"
-#include "lease/snapshot.h"
+#include "lease/use_kind.h"
 #include "lib/handle.h"
 
 /* The public calls that describe a lease. */

@@ -1,7 +1,7 @@
 /* What a program has in hand: a lease, and what holding it means for a process with no keeper. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
 
 #include <pthread.h>
 

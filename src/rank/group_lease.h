@@ -1,6 +1,7 @@
 /* The two kinds of lease in a job of ranks: the job's, and each rank's part of it. */
 #pragma once
 
+#include "lease/node.h"
 #include "rank/assignment.h"
 #include "rank/rendezvous.h"
 

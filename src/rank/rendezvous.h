@@ -5,7 +5,7 @@
  * kernel. The name is given up once all have come, so that the same ranks can meet again. */
 #pragma once
 
-#include "lease/internal.h"
+#include "lease/lease.h"
 #include "os/loop.h"
 #include "rank/launcher.h"
 #include "rank/partition.h"

@@ -18,7 +18,7 @@ from .build import TESTS
 from .job import Job
 from .process import DEADLINE_S, Process, Reaper
 
-SCRUBBED = ("CUDA_", "SLURM_", "GPULEASE_", "SIM_", "XDG_", "NO_COLOR")
+SCRUBBED = ("CUDA_", "SLURM_", "GPULEASE_", "SIM_", "XDG_", "NO_COLOR", "COLUMNS", "LINES")
 SHARE_OPTIONS = {"--vram", "--share", "--per-gpu", "--mps"}
 
 
