@@ -1,9 +1,15 @@
 """Order, turns, keeping and nesting, with real processes. tests/unit has the rules in detail."""
 
+import os
 import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from rig import ALICE, BOB, until
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def running(machine, count, *request, **options):
@@ -171,3 +177,108 @@ def test_a_nested_lease_that_outlives_its_parent_keeps_the_gpu(machine):
     running(machine, 1, "--in", parent.lease()["id"], job_options=["--no-context"])
     parent.finish()
     assert machine.run("run", "--wait", 0, "true").returncode == 75
+
+
+def stop_a_crowd(machine, count, request, number, prefix=()):
+    """Queues jobs from one script. Returns a way to stop them all, as Ctrl-Z or SIGSTOP would."""
+    before = len(machine.status()["queue"])
+    script = f"for i in $(seq {count}); do gpulease run -q {request} true & done; wait"
+    shell = machine.spawn(*prefix, "sh", "-c", script)
+    until(lambda: len(machine.status()["queue"]) == before + count, timeout_s=120)
+    # The kernel ignores SIGTSTP in a group that has no terminal's shell above it.
+    keepers = {pid for pid in shell.descendants() if name_of(pid).startswith("gpu-")}
+
+    def stop():
+        for pid in set(shell.descendants()) - (keepers if number == signal.SIGTSTP else set()):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGSTOP)
+
+    return shell, stop
+
+
+def name_of(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text()
+    return ""
+
+
+CONTAINER = ["unshare", "--user", "--map-current-user", "--pid", "--fork", "--mount-proc"]
+
+
+@pytest.mark.machine("one")
+@pytest.mark.parametrize(
+    ("request_text", "number", "prefix", "ending"),
+    [
+        ("--vram ${i}G", signal.SIGTSTP, [], "finish"),
+        ("--priority $i", signal.SIGSTOP, [], "kill"),
+        ("", signal.SIGSTOP, [], "finish"),
+        ("--priority $i", signal.SIGSTOP, CONTAINER, "finish"),
+    ],
+)
+def test_stopped_waiters_are_passed_together(machine, request_text, number, prefix, ending):
+    """At one a second, the wait for the start would time out."""
+    (holder,) = running(machine, 1)
+    shell, stop = stop_a_crowd(machine, 60, request_text, number, prefix)
+    last = queued(machine)
+    stop()
+    getattr(holder, ending)()
+    assert last.wait_started() == [0]
+    last.finish()
+    shell.signal_group(signal.SIGCONT)
+    assert shell.wait() == 0 and machine.status()["queue"] == []
+
+
+@pytest.mark.machine("one")
+@pytest.mark.parametrize("index", [None, b"", os.urandom(4096)], ids=["kept", "empty", "damaged"])
+def test_many_priorities_start_in_their_order(machine, index):
+    (holder,) = running(machine, 1)
+    priorities = [number * 7 % 20 for number in range(24)]
+    jobs = [queued(machine, "--priority", priority) for priority in priorities]
+    if index is not None:
+        (file,) = machine.state_dir.glob("v*/index")
+        file.write_bytes(index)
+    expected = sorted(range(24), key=lambda at: -priorities[at])
+    assert order_of_starts(machine, holder, jobs) == expected
+
+
+@pytest.mark.machine("one")
+@pytest.mark.parametrize(("unit", "large"), [("G", 50), ("%", 60)])
+def test_a_small_share_is_found_behind_many_that_do_not_fit(machine, unit, large):
+    machine.configure("keep = 0")
+    running(machine, 1, "--vram", "40G")
+    (holder,) = running(machine, 1, "--vram", "38G")
+    for size in range(large + 20, large, -1):
+        queued(machine, "--vram", f"{size}{unit}")
+    first, second = (queued(machine, "--vram", f"{size}{unit}") for size in (30, 29))
+    holder.finish()
+    assert first.wait_started() == [0] and not second.started
+
+
+def test_a_reservation_holds_among_many_priorities(machine):
+    holders = running(machine, 4)
+    large = queued(machine, "-n", 4)
+    holders.pop().finish()
+    until(lambda: "kept for it" in large.wait_queued()["reason"])
+    later = [queued(machine, "-n", 4, "--priority", number) for number in range(1, 21)]
+    for holder in holders:
+        holder.finish()
+    assert large.wait_started() == [0, 1, 2, 3] and not any(job.started for job in later)
+
+
+POOL = """
+import gpulease, multiprocessing, time
+
+def work(_):
+    gpulease.use()
+    time.sleep(1000)
+
+multiprocessing.get_context("fork").Pool(6).map(work, range(6), 1)
+"""
+
+
+def test_pool_workers_that_wait_for_their_siblings_say_so(machine):
+    pool = machine.spawn(sys.executable, "-c", POOL, env={"PYTHONPATH": ROOT / "python"})
+    until(lambda: pool.stderr.count("until they exit") == 2)
+    assert pool.stderr.count("acquire()") == 2
+    stranger = queued(machine)
+    assert "sibling" not in until(lambda: stranger.stderr)

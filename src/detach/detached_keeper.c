@@ -9,12 +9,17 @@
 #include "job/say.h"
 #include "os/signals.h"
 
+#include <sys/resource.h>
+
 /* Clear of the numbers that shell scripts use. */
 #define INHERITED_FD 60
+/* What a keeper needs besides one for each --after. */
+#define OTHER_FDS 64
 
 struct predecessors {
     int count;
-    struct stored_job *jobs;
+    struct stored_job *jobs;  /* open, so that removing one does not lose its result */
+    struct rlimit file_limit; /* the user's own, which is raised while they are open */
 };
 
 void detached_refuse(struct detached *detached, int status)
@@ -94,7 +99,18 @@ static void read_request(struct detached *detached, struct gpulease_request *req
 static void open_predecessors(struct detached *detached, struct predecessors *before)
 {
     auto_free char **names = spec_values(&detached->spec, "--after");
-    for (char **name = names; name && *name; name++) {
+    struct rlimit *limit = &before->file_limit;
+    if (!names)
+        detached_refuse(detached, status_of_exit(complain("out of memory")));
+    if (!*names || getrlimit(RLIMIT_NOFILE, limit) < 0)
+        return;
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit->rlim_max, limit->rlim_max});
+    for (char **name = names; *name; name++) {
+        if ((rlim_t)before->count + OTHER_FDS >= limit->rlim_max)
+            detached_refuse(detached,
+                            status_of_exit(complain("--after: past the limit of %d jobs, which "
+                                                    "`ulimit -Hn` sets",
+                                                    before->count)));
         if (!grow(&before->jobs, before->count, sizeof *before->jobs))
             detached_refuse(detached, status_of_exit(complain("out of memory")));
         struct stored_job *job = &before->jobs[before->count];
@@ -176,6 +192,8 @@ static int run_with_lease(struct detached *detached, char **argv)
     if (before.count)
         await_predecessors(detached, &before);
     free(before.jobs);
+    if (before.file_limit.rlim_max)
+        setrlimit(RLIMIT_NOFILE, &before.file_limit);
     if (request.late) {
         begin_running(detached);
         return job_run(keeper, &request, &launch);
@@ -217,6 +235,8 @@ void detached_keep(struct detached *detached)
     char **argv = spec_values(&detached->spec, has_lease ? "command" : "gpulease");
     if (!argv)
         detached_refuse(detached, status_of_exit(complain("out of memory")));
+    /* Python holds back what it prints to a file, and SIGTERM would discard that. */
+    setenv("PYTHONUNBUFFERED", "1", false);
     int status = has_lease ? run_with_lease(detached, argv) : run_own_command(detached, argv);
     finish(detached, status ? JOB_FAILED : JOB_SUCCEEDED, status);
 }

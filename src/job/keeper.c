@@ -6,10 +6,12 @@
 #include "job/wrapper.h"
 #include "lease/held.h"
 #include "lease/preflight.h"
+#include "lease/trouble.h"
 #include "os/signals.h"
 #include "os/title.h"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #define FIRST_MAINTENANCE_NS (100 * MILLISECOND)
 #define MAINTENANCE_NS SECOND
@@ -29,6 +31,7 @@ struct keeper {
         SAID_REASON,
         SAID_ERROR
     } said;
+    int wrapper_stderr; /* a slot's own goes to its task's log; -1 in other modes */
     int64_t maintain_ns, measure_ns, shed_ns; /* when each duty is next due */
 };
 
@@ -45,6 +48,8 @@ static struct keeper *create(struct keeper_options options)
     keeper->workers.signals.ignores_sigchld = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
     keeper->relay.workers = &keeper->workers;
     keeper->shed_ns = options.mode == KEEPER_FOREGROUND ? 0 : NEVER;
+    keeper->wrapper_stderr =
+        options.mode == KEEPER_SLOT ? fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
     keeper_reset(keeper);
     return keeper;
 }
@@ -68,20 +73,38 @@ struct keeper *keeper_create(struct keeper_options options, int wrapper, const s
     return attach_wrapper(keeper, wrapper);
 }
 
+/* Detached keepers pile up, and could use up the user's processes before their jobs have any. So
+ * each is forked under a lower limit, which leaves a quarter for the jobs. */
+static int fork_leaving_room(int signals)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NPROC, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY)
+        return wrapper_fork(signals);
+    setrlimit(RLIMIT_NPROC, &(struct rlimit){limit.rlim_cur - limit.rlim_cur / 4, limit.rlim_max});
+    int wrapper = wrapper_fork(signals);
+    setrlimit(RLIMIT_NPROC, &limit);
+    return wrapper;
+}
+
 struct keeper *keeper_fork(struct keeper_options options)
 {
     struct keeper *keeper = create(options);
     if (!keeper)
         return NULL;
-    int wrapper = wrapper_fork(keeper->relay.signals);
+    bool is_detached = options.mode == KEEPER_DETACHED;
+    int wrapper = (is_detached ? fork_leaving_room : wrapper_fork)(keeper->relay.signals);
     if (wrapper < 0) {
-        complain("cannot start the keeper: %m; see `ulimit -a`");
+        if (is_detached && errno == EAGAIN)
+            complain("too many processes to queue another job, since a quarter of `ulimit -u` is "
+                     "left for running them; `gpulease batch --detach` queues any number");
+        else
+            complain("cannot start the keeper: %m; see `ulimit -a`");
         free(keeper);
         return NULL;
     }
     if (options.mode != KEEPER_FOREGROUND)
         setsid();
-    if (options.mode == KEEPER_DETACHED) {
+    if (is_detached) {
         close_inherited_fds(-1);
         signals_reset();
         keeper->workers.signals = (struct signal_state){0};
@@ -128,23 +151,56 @@ static void follow_lease(struct keeper *keeper, int result, const struct gpuleas
 void keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
 {
     struct gpulease_error error;
+    struct lease_options options = {FOR_JOB, .is_accepted = keeper->options.is_accepted};
     int result;
     do
-        result = lease_ask(request, (struct lease_options){FOR_JOB}, &keeper->lease, &error);
+        result = lease_ask(request, options, &keeper->lease, &error);
     while (result == ERROR_INTERRUPTED && !keeper->relay.fatal_signal);
+    keeper->options.is_accepted |= result == 0;
+    if (result == 0 && keeper->options.mode != KEEPER_FOREGROUND)
+        lease_accept(keeper->lease);
     if (result == 0 && lease_warning(keeper->lease))
         say("%s", lease_warning(keeper->lease));
     keeper->said = SAID_NOTHING;
     follow_lease(keeper, result, &error);
 }
 
+/* Work that nobody watches says this even where it is otherwise quiet, since `status` may fail
+ * for the same reason. */
+static void say_trouble(const struct keeper *keeper, const char *what, const char *reason)
+{
+    if (keeper->wrapper_stderr >= 0)
+        dprintf(keeper->wrapper_stderr, "gpulease: %s: %s\n", what, reason);
+    else if (keeper->options.mode == KEEPER_DETACHED)
+        complain("%s: %s", what, reason);
+    else
+        say("%s: %s", what, reason);
+}
+
+/* Sleeps before another try. Returns false if the job is to end instead. */
+static bool wait_out(struct keeper *keeper, const char *reason, int attempt)
+{
+    if (attempt == 0)
+        say_trouble(keeper, "waiting", reason);
+    keeper_step(keeper, NULL, 0, now_ns() + TROUBLE_RETRY_NS);
+    return !keeper->relay.fatal_signal && keeper->state != KEEPER_ENDING;
+}
+
 bool keeper_preflight(struct keeper *keeper, const struct gpulease_request *request,
                       struct variables *variables)
 {
     struct gpulease_error error;
-    int result = preflight_check(request, variables, &error);
-    probe_stop();
-    follow_lease(keeper, result, &error);
+    bool is_accepted = keeper->options.is_accepted;
+    int64_t began_ns = now_ns();
+    int result, attempt = 0;
+    do {
+        result =
+            (is_accepted ? preflight_check_again : preflight_check)(request, variables, &error);
+        probe_stop();
+    } while (is_accepted && trouble_may_pass(result) && now_ns() - began_ns < request->wait_ns &&
+             wait_out(keeper, error.message, attempt++));
+    keeper->options.is_accepted |= result == 0;
+    follow_lease(keeper, keeper->relay.fatal_signal ? ERROR_INTERRUPTED : result, &error);
     return result == 0;
 }
 
@@ -153,17 +209,23 @@ static void poll_lease(struct keeper *keeper)
     struct gpulease_error error;
     /* Ctrl-Z stops only the wrapper. Leaving the wakeup unanswered makes others pass this waiter.
      */
-    if (keeper->relay.wrapper >= 0 && proc_is_stopped(getppid()))
+    if (keeper->relay.wrapper >= 0 && proc_is_stopped(getppid())) {
         keeper->state = KEEPER_PAUSED;
-    else
+        lease_stand_aside(keeper->lease);
+    } else {
         follow_lease(keeper, lease_poll(keeper->lease, &error), &error);
+    }
 }
 
 static void say_why_it_waits(struct keeper *keeper)
 {
     const struct wait_status *status = lease_wait_status(keeper->lease);
     if (keeper->said == SAID_NOTHING || (keeper->said == SAID_REASON && status->is_error)) {
-        say("waiting as %s: %s", lease_id(keeper->lease), status->reason);
+        struct word what = word_of("waiting as %s", lease_id(keeper->lease));
+        if (status->is_error)
+            say_trouble(keeper, what.text, status->reason);
+        else
+            say("%s: %s", what.text, status->reason);
         /* Only the front of the queue keeps NVML attached. */
         if (!status->polls)
             probe_stop();
@@ -243,6 +305,10 @@ bool keeper_step(struct keeper *keeper, struct pollfd *fds, int count, int64_t d
     for (int i = 0; i < count; i++)
         fds[i].revents = all[i].revents;
 
+    /* Whoever reads the wrapper's output must not have to wait for the job. */
+    if (keeper->relay.wrapper < 0)
+        close_fd(&keeper->wrapper_stderr);
+
     unsigned events = keeper->relay.events;
     int was_running = keeper->workers.running;
     keeper->relay.events = 0;
@@ -276,7 +342,17 @@ int keeper_wait(struct keeper *keeper)
 
 int keeper_spawn(struct keeper *keeper, const struct launch *launch)
 {
-    int status = workers_spawn(&keeper->workers, launch, keeper->lease);
+    bool is_patient = !keeper->workers.running &&
+                      (keeper->options.mode != KEEPER_FOREGROUND || keeper->said != SAID_NOTHING);
+    int status, attempt = 0;
+    while ((status = workers_spawn(&keeper->workers, launch, keeper->lease)) == WORKER_NOT_FORKED) {
+        if (!is_patient)
+            return status_of_exit(complain("cannot start %s: %m; see `ulimit -a`", *launch->argv));
+        probe_finish();
+        if (!wait_out(keeper, "no process can be started for the job; see `ulimit -u`", attempt++))
+            return status_of_signal(keeper->relay.fatal_signal ? keeper->relay.fatal_signal
+                                                               : SIGTERM);
+    }
     if (status == 0)
         relay_note_new_worker(&keeper->relay);
     return status;

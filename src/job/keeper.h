@@ -24,6 +24,9 @@ struct keeper_options {
     /* Called after each grant, once the job has started. May be NULL. */
     void (*on_grant)(const struct grant *grant, void *context);
     void *context;
+    /* The request is known to be sound, so the keeper waits out a failing driver or a lost GPU. It
+     * sets this itself once a request of its own has been queued, granted or checked. */
+    bool is_accepted;
 };
 
 enum keeper_state {
@@ -71,7 +74,7 @@ bool keeper_step(struct keeper *keeper, struct pollfd *fds, int count, int64_t d
 /* Waits for the grant. Returns 0, or else the status to end with, having said why. */
 int keeper_wait(struct keeper *keeper);
 
-/* As workers_spawn. */
+/* As workers_spawn. Work that has been waiting waits too while no process can be made. */
 int keeper_spawn(struct keeper *keeper, const struct launch *launch);
 
 /* Waits for every worker. Returns the status of the first that failed, or 0. */

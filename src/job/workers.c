@@ -37,7 +37,7 @@ int workers_spawn(struct workers *workers, const struct launch *launch, const st
                                     .shared_fd_count = is_held ? LENGTH(locks.fds) : 0};
     enum child_result result = child_start(&options, &workers->pids[workers->started]);
     if (result == CHILD_NOT_FORKED)
-        return status_of_exit(complain("cannot start %s: %m; see `ulimit -a`", program));
+        return WORKER_NOT_FORKED;
     if (result == CHILD_NOT_EXECUTED && errno == ENOENT) {
         complain_of_missing(program);
         return status_of_exit(EXIT_NOT_FOUND);

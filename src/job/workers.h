@@ -30,7 +30,10 @@ struct workers {
 /* Makes ready for another job. */
 void workers_reset(struct workers *workers);
 
-/* Returns 0, or else the status to end with, having said why. `lease` may be NULL. */
+#define WORKER_NOT_FORKED (-1) /* see errno */
+
+/* Returns 0; WORKER_NOT_FORKED; or else the status to end with, having said why. `lease` may be
+ * NULL. */
 int workers_spawn(struct workers *workers, const struct launch *launch, const struct lease *lease);
 
 /* Reaps every child that has ended. Returns whether this process has any left. */

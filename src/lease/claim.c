@@ -59,15 +59,22 @@ static bool listen_to(int events, int fd)
            epoll_ctl(events, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
 }
 
-static bool open_events(struct lease *lease)
+bool claim_open_timer(struct lease *lease)
 {
     if (lease->events < 0)
         lease->events = epoll_create1(EPOLL_CLOEXEC);
     if (lease->timer < 0 && lease->events >= 0) {
         lease->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
         if (!listen_to(lease->events, lease->timer))
-            return false;
+            close_fd(&lease->timer);
     }
+    return lease->timer >= 0;
+}
+
+static bool open_events(struct lease *lease)
+{
+    if (!claim_open_timer(lease))
+        return false;
     if (lease->fifo >= 0 && !is_unlinked(lease->fifo))
         return true;
     if (lease->fifo >= 0)
@@ -153,7 +160,7 @@ static bool move_record(struct lease *lease, struct record *record)
 static void withdraw(struct lease *lease, const struct record *claim)
 {
     gpu_locks_drop(&lease->node.folder, claim);
-    if (lease->state == LEASE_WAITING && move_record(lease, &lease->record))
+    if (lease->state == LEASE_WAITING && lease->fifo >= 0 && move_record(lease, &lease->record))
         return;
     record_unlink(lease->node.folder.held, claim->head.id);
     record_unlink(lease->node.folder.live, claim->head.id);

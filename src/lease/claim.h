@@ -18,6 +18,9 @@ enum record_health {
 
 enum record_health claim_check_record(struct lease *lease);
 
+/* Gives the lease its timer, which is all that it needs in order to wait without a record. */
+bool claim_open_timer(struct lease *lease);
+
 /* Puts the record in the queue, or back there, and gives its place among the tickets. */
 int claim_enqueue(struct lease *lease, struct snapshot *snapshot, int *place,
                   struct gpulease_error *error);

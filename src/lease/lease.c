@@ -10,6 +10,7 @@
 #include "lease/mps.h"
 #include "lease/pool.h"
 #include "lease/schedule.h"
+#include "lease/trouble.h"
 
 #include <assert.h>
 #include <stddef.h>
@@ -29,6 +30,7 @@ void lease_set_state(struct lease *lease, enum lease_state state)
 /* Makes the record that of a request which has just arrived. */
 static void arrive(struct lease *lease, uint64_t id)
 {
+    static const int flags[] = {[FOR_USE] = RECORD_LASTS_UNTIL_EXIT, [FOR_JOB] = RECORD_HAS_KEEPER};
     const struct gpulease_request *request = &lease->request;
     int64_t now = lease->parent_seen_ns = now_ns();
     lease->give_up_ns = request->wait_ns == NEVER ? NEVER : now + request->wait_ns;
@@ -37,7 +39,7 @@ static void arrive(struct lease *lease, uint64_t id)
         .id = id,
         .parent = request_parent(request),
         .kind = RECORD_WAITING,
-        .flags = lease->options.purpose == FOR_JOB ? RECORD_HAS_KEEPER : 0,
+        .flags = flags[lease->options.purpose],
         .terms = request->terms,
         .arrived_ns = now,
         .ends_ns = NEVER,
@@ -89,7 +91,7 @@ static int find_pool(struct lease *lease, struct gpulease_error *error)
     int result = pool_find(&lease->request, &lease->node, lease->options.purpose == FOR_ORDINALS,
                            &view, &pool, error);
     if (result < 0)
-        return result;
+        return lease->options.is_accepted ? trouble_blame_gpus(&machine, result, error) : result;
     if (view.flaw[0]) {
         char warning[sizeof lease->warning];
         snprintf(warning, sizeof warning, "CUDA_VISIBLE_DEVICES='%.48s' allows only GPU %s: %s",
@@ -131,7 +133,8 @@ static void set_timer(struct lease *lease, int64_t time_ns)
 /* Gives up the GPUs or the place in the queue, and wakes whoever is next. */
 static void leave(struct lease *lease, enum lease_state next)
 {
-    bool was_public = lease->record_fd >= 0 || lease->state == LEASE_WAITING;
+    bool was_public =
+        lease->record_fd >= 0 || (lease->state == LEASE_WAITING && lease->node.reading);
     claim_unpublish(lease);
     if (lease->fifo >= 0)
         wake_fifo_unlink(&lease->node.folder, lease->record.head.id);
@@ -166,6 +169,30 @@ static int conclude(struct lease *lease, int result, struct gpulease_error *erro
     return 0;
 }
 
+/* Trouble that may pass must not cost a waiter its place. */
+static int tolerate(struct lease *lease, int result)
+{
+    lease->status.is_error = trouble_may_pass(result);
+    if (!lease->status.is_error && result != ERROR_INTERRUPTED)
+        return result;
+    if (lease->status.is_error)
+        text_copy(lease->status.reason, sizeof lease->status.reason, lease->failure.message);
+    lease->next_pass_ns = now_ns() + (lease->status.is_error ? TROUBLE_RETRY_NS : 0);
+    if (result == GPULEASE_STATE)
+        folder_open(&lease->node.folder, NULL);
+    return now_ns() < lease->give_up_ns ? 0 : lease_fail_timeout(lease, &lease->failure);
+}
+
+/* The first pass of a request that has just arrived. */
+static int begin(struct lease *lease)
+{
+    int result = first_pass(lease, &lease->failure);
+    if (!lease->options.is_accepted || !trouble_may_pass(result) || !claim_open_timer(lease))
+        return result;
+    lease_set_state(lease, LEASE_WAITING);
+    return tolerate(lease, result);
+}
+
 int lease_ask(const struct gpulease_request *request, struct lease_options options,
               struct lease **lease, struct gpulease_error *error)
 {
@@ -182,12 +209,17 @@ int lease_ask(const struct gpulease_request *request, struct lease_options optio
     int result = node_open(&made->node, &made->failure);
     if (result == 0)
         result = pool_check_time(request, &made->node.settings, &made->failure);
-    result = conclude(made, result < 0 ? result : first_pass(made, &made->failure), error);
+    result = conclude(made, result < 0 ? result : begin(made), error);
     if (result < 0) {
         lease_end(made, NULL);
         *lease = NULL;
     }
     return result;
+}
+
+void lease_accept(struct lease *lease)
+{
+    lease->options.is_accepted = true;
 }
 
 static int next_pass(struct lease *lease, enum trigger trigger, struct gpulease_error *error)
@@ -204,26 +236,13 @@ static int next_pass(struct lease *lease, enum trigger trigger, struct gpulease_
     }
     if (trigger == TRIGGER_TIMER)
         settings_load(&node->settings, NULL);
+    if (lease->fifo < 0)
+        return first_pass(lease, error);
     if (freshness_of(0, trigger, lease->status.polls) == READING_REUSED)
         node_recall(node);
     return schedule_run(
         lease, trigger,
         freshness_of(now_ns() - node->reading->ended_ns, trigger, lease->status.polls), error);
-}
-
-/* Trouble with the driver, the disk or memory may pass, and must not cost a waiter its place. */
-static int tolerate(struct lease *lease, int result)
-{
-    lease->status.is_error =
-        result == GPULEASE_DRIVER || result == GPULEASE_STATE || result == GPULEASE_SYSTEM;
-    if (!lease->status.is_error && result != ERROR_INTERRUPTED)
-        return result;
-    if (lease->status.is_error)
-        text_copy(lease->status.reason, sizeof lease->status.reason, lease->failure.message);
-    lease->next_pass_ns = now_ns() + (lease->status.is_error ? SECOND : 0);
-    if (result == GPULEASE_STATE)
-        folder_open(&lease->node.folder, NULL);
-    return now_ns() < lease->give_up_ns ? 0 : lease_fail_timeout(lease, &lease->failure);
 }
 
 int lease_poll(struct lease *lease, struct gpulease_error *error)
@@ -251,13 +270,20 @@ int lease_poll(struct lease *lease, struct gpulease_error *error)
 void lease_settle(struct lease *lease)
 {
     schedule_send_wakeups(lease);
-    if (lease->state != LEASE_HELD || lease->fifo < 0)
+    if (lease->state != LEASE_HELD || lease->timer < 0)
         return;
     wake_fifo_unlink(&lease->node.folder, lease->record.head.id);
     epoll_ctl(lease->events, EPOLL_CTL_DEL, lease->fifo, NULL);
     epoll_ctl(lease->events, EPOLL_CTL_DEL, lease->timer, NULL);
     close_fd(&lease->fifo);
     close_fd(&lease->timer);
+}
+
+void lease_stand_aside(struct lease *lease)
+{
+    if (lease->status.polls)
+        schedule_wake_substitute(lease);
+    lease->status.polls = false;
 }
 
 /* Where memory may outlast the lease, only a later reading can justify the next grant. */
@@ -297,7 +323,8 @@ int lease_requeue(struct lease *lease, struct gpulease_error *error)
     assert(lease->state == LEASE_HELD);
     release(lease, &(struct outcome){.kind = OUTCOME_RELEASED}, LEASE_WAITING);
     arrive(lease, lease->record.head.id);
-    return conclude(lease, first_pass(lease, &lease->failure), error);
+    lease->options.is_accepted = true;
+    return conclude(lease, begin(lease), error);
 }
 
 void lease_end(struct lease *lease, const struct outcome *outcome)

@@ -7,7 +7,8 @@
  *      +------------------------+-------> ENDED <------+
  *
  * A request that fits at once goes straight from NEW to HELD. One that fails is ENDED, and so is
- * every lease in lease_end. */
+ * every lease in lease_end. An accepted request that meets a failing driver is WAITING too, but has
+ * no record until the driver shows the GPUs that it needs. */
 #pragma once
 
 #include "lease/grant.h"
@@ -33,6 +34,9 @@ struct lease_options {
     } purpose;
     /* Whether the calling thread holds that lease, and so cannot wait for its end. May be NULL. */
     bool (*is_held_by_caller)(uint64_t id);
+    /* The request was found sound earlier and its user relies on that, so trouble that may pass
+     * makes it wait from the start. */
+    bool is_accepted;
 };
 
 /* What a waiter learned in its last scheduling pass. */
@@ -47,6 +51,9 @@ struct wait_status {
 int lease_ask(const struct gpulease_request *request, struct lease_options options,
               struct lease **lease, struct gpulease_error *error);
 
+/* From now on the lease is as if it had been asked for with is_accepted. */
+void lease_accept(struct lease *lease);
+
 /* For a waiter, whenever lease_fd is readable: takes the GPUs if it is its turn. After an error the
  * lease has ended, and every later call gives that error again. */
 int lease_poll(struct lease *lease, struct gpulease_error *error);
@@ -54,6 +61,9 @@ int lease_poll(struct lease *lease, struct gpulease_error *error);
 /* Wakes the next waiters after a grant. It is a call of its own so that the job can start first.
  * Does nothing if there is nothing left to do. */
 void lease_settle(struct lease *lease);
+
+/* For a waiter that will leave its wakeups unread for a while: has another poll in its place. */
+void lease_stand_aside(struct lease *lease);
 
 /* Gives up the GPUs, which must be out of use, and asks for them again under the same id. */
 int lease_requeue(struct lease *lease, struct gpulease_error *error);

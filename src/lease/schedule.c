@@ -4,11 +4,16 @@
 #include "lease/claim.h"
 #include "lease/internal.h"
 #include "lease/pool.h"
+#include "lease/stopped.h"
+#include "lease/trouble.h"
 #include "lease/waiters.h"
 #include "policy/explain.h"
 #include "policy/fit.h"
 
-#define DEFER_NS (250 * MILLISECOND)
+#define WATCH_NS (250 * MILLISECOND)
+#define STOPPED_COST_NS (50 * MILLISECOND / 1000)
+/* In a queue no longer than this, every waiter's timer runs out soon. */
+#define SHORT_QUEUE 16
 #define LONGEST_DEFERRAL_NS (2 * SECOND)
 #define MOST_ROUNDS 8
 
@@ -63,12 +68,25 @@ static void plan_wakeup(struct lease *lease, uint64_t id, enum wakeup kind)
     }
 }
 
+/* Whether no other waiter of its user goes on waiting ahead of it. The rules have sorted them. */
+static bool is_users_first(const struct world *world, const struct waiter *waiter)
+{
+    for (int i = 0; i < world->waiter_count && world->waiters[i] != waiter; i++) {
+        const struct waiter *other = world->waiters[i];
+        if (other->uid == waiter->uid && !other->unresponsive &&
+            other->verdict.kind != VERDICT_START)
+            return false;
+    }
+    return true;
+}
+
 /* Whoever leaves the queue tells the new front to start polling. A release that wakes a waiter
  * leaves this to that waiter, or the two would compete for a CPU during the hand-off. */
 static void plan_wakeups(const struct pass *pass, const struct snapshot *snapshot,
                          const struct queue_entry *self)
 {
     struct lease *lease = pass->lease;
+    uid_t uid = geteuid();
     bool tells_front = !self || lease->state == LEASE_HELD;
     for (int i = 0; i < snapshot->world.waiter_count; i++) {
         const struct queue_entry *entry = snapshot_waiter(snapshot, i);
@@ -82,7 +100,10 @@ static void plan_wakeups(const struct pass *pass, const struct snapshot *snapsho
     for (int i = 0; i < snapshot->world.waiter_count; i++) {
         const struct queue_entry *entry = snapshot_waiter(snapshot, i);
         const struct verdict *verdict = &entry->waiter.verdict;
-        if (entry != self && verdict->polls && (tells_front || verdict->kind == VERDICT_RESERVE))
+        bool is_front =
+            verdict->polls || (entry->waiter.uid == uid && verdict->kind == VERDICT_WAIT &&
+                               is_users_first(&snapshot->world, &entry->waiter));
+        if (entry != self && is_front && (tells_front || verdict->kind == VERDICT_RESERVE))
             plan_wakeup(lease, entry->head.id, WAKEUP_POLL);
     }
 }
@@ -124,17 +145,36 @@ static bool blocks_itself(const struct lease *lease, const struct snapshot *snap
     return count && !fit_beside(&snapshot->world, self, own, count);
 }
 
-/* Behind the front, a timed pass is only insurance against a lost wakeup. Those of all waiters add
- * up, so the further back it is and the more records a pass reads, the longer it sleeps. */
-static int64_t choose_pause_ns(const struct lease *lease, const struct snapshot *snapshot,
-                               const struct verdict *verdict, int place)
+/* The workers of a pool outlive their tasks, and so do the leases that use() has given them. */
+static bool waits_for_sibling(const struct snapshot *snapshot, const struct waiter *self)
 {
+    for (int i = 0; i < snapshot->held_count; i++) {
+        const struct held_entry *entry = &snapshot->held[i];
+        const struct record_head *head = &entry->head;
+        if ((head->flags & (RECORD_LASTS_UNTIL_EXIT | RECORD_IS_AUTO)) == RECORD_LASTS_UNTIL_EXIT &&
+            entry->uid == self->uid && entry->gpus & self->pool && record_is_local(head) &&
+            head->pid != getpid() && proc_describe(head->pid).parent_pid == getppid())
+            return true;
+    }
+    return false;
+}
+
+/* Each user's first waiter and the last of all watch the front, which may be stopped. For the rest
+ * a timed pass is only insurance against a lost wakeup. Those of all waiters add up, so the further
+ * back it is and the more records a pass reads, the longer it sleeps. */
+static int64_t choose_pause_ns(const struct lease *lease, const struct snapshot *snapshot,
+                               const struct waiter *self, int place)
+{
+    const struct verdict *verdict = &self->verdict;
+    int64_t stopped_ns = snapshot->stopped_count * STOPPED_COST_NS;
     if (verdict->polls || verdict->kind == VERDICT_START)
-        return POLL_NS;
-    if (lease->deferrals[0].id && verdict->behind < 2)
-        return DEFER_NS;
+        return POLL_NS + stopped_ns;
+    if ((lease->deferrals[0].id && verdict->behind < 2) || is_users_first(&snapshot->world, self) ||
+        place == snapshot->queue_file.count - 1)
+        return WATCH_NS + stopped_ns;
     int64_t step_ns = (20 + snapshot->queue_count + snapshot->held_count) * MILLISECOND;
-    return MIN(SECOND + step_ns * (verdict->behind ? place : verdict->turn), MINUTE);
+    bool has_unread_ahead = verdict->behind || snapshot->queue_file.summaries;
+    return MIN(SECOND + step_ns * (has_unread_ahead ? place : verdict->turn), MINUTE);
 }
 
 static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const struct waiter *self,
@@ -144,6 +184,10 @@ static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const st
     struct record_head *head = &lease->record.head;
     struct wait_status *status = &lease->status;
     explain_verdict(&snapshot->world, self, status->reason, sizeof status->reason);
+    if (lease->options.purpose != FOR_JOB && waits_for_sibling(snapshot, self))
+        text_append(status->reason, sizeof status->reason,
+                    "; sibling processes hold GPUs through use() until they exit, so the workers "
+                    "of a pool should call acquire() for each task instead");
     if (now_ns() >= lease->give_up_ns)
         return lease_fail_timeout(lease, error);
     /* A keeper puts a deleted record back within a second. A holder without one never does, and may
@@ -168,7 +212,7 @@ static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const st
     if (verdict->polls && !status->polls)
         plan_wakeup(lease, waiters_next_in_class(snapshot, place), WAKEUP_POLL);
     status->polls = verdict->polls;
-    lease->next_pass_ns = now_ns() + choose_pause_ns(lease, snapshot, verdict, place);
+    lease->next_pass_ns = now_ns() + choose_pause_ns(lease, snapshot, self, place);
     return 0;
 }
 
@@ -192,14 +236,29 @@ static int decide(const struct pass *pass, struct snapshot *snapshot, struct que
     return result;
 }
 
+/* Fails if the request would not fit even on an idle machine. */
+static int check_possible(const struct lease *lease, const struct snapshot *snapshot,
+                          const struct waiter *self, struct gpulease_error *error)
+{
+    int result = pool_check(snapshot, self, error);
+    if (result == 0 || !lease->options.is_accepted)
+        return result;
+    if (lease->fifo < 0)
+        return trouble_blame_gpus(&snapshot->world.machine, result, error);
+    /* A queued request knows its GPUs, and so whether the failing ones are among them. */
+    if (gpuset_count(self->pool) < lease->record.head.gpu_count)
+        result = error->code = GPULEASE_DRIVER;
+    return result;
+}
+
 /* One round, under the queue's lock. The last one must leave the lease waiting if it cannot start.
  */
 static int run_round(struct pass *pass, bool is_last, struct gpulease_error *error)
 {
     struct lease *lease = pass->lease;
-    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node),
-                                              .is_stale = pass->freshness == READING_STALE,
-                                              .checks_all_locks = pass->has_lost_race};
+    auto_snapshot struct snapshot snapshot = {
+        SNAPSHOT_OF(&lease->node), .is_stale = pass->freshness == READING_STALE,
+        .checks_all_locks = pass->has_lost_race, .checks_pollers = pass->trigger == TRIGGER_TIMER};
     struct queue_entry *self;
     struct deferral deferrals[MAX_DEFERRALS] = {0};
     pass->need = NEEDS_NOTHING;
@@ -210,7 +269,7 @@ static int run_round(struct pass *pass, bool is_last, struct gpulease_error *err
 
     const struct verdict *verdict = &self->waiter.verdict;
     bool starts = verdict->kind == VERDICT_START;
-    if (!starts && (result = pool_check(&snapshot, &self->waiter, error)) < 0) {
+    if (!starts && (result = check_possible(lease, &snapshot, &self->waiter, error)) < 0) {
         pass->need = pass->freshness == READING_NEW ? NEEDS_NOTHING : NEEDS_READING;
         return pass->need ? 0 : result;
     }
@@ -226,8 +285,6 @@ static int run_round(struct pass *pass, bool is_last, struct gpulease_error *err
 
     pass->need = NEEDS_NOTHING;
     plan_wakeups(pass, &snapshot, self);
-    if (pass->trigger == TRIGGER_TIMER && (starts || deferrals[0].id))
-        waiters_wake_behind_unresponsive(&snapshot);
     memcpy(lease->deferrals, deferrals, sizeof deferrals);
     return lease->state == LEASE_HELD ? 0 : keep_waiting(lease, &snapshot, &self->waiter, error);
 }
@@ -275,28 +332,54 @@ int schedule_run(struct lease *lease, enum trigger trigger, enum freshness fresh
     }
 }
 
-static void plan_successors(struct lease *lease)
+static void plan_for_others(struct lease *lease, struct snapshot *snapshot)
+{
+    if (snapshot_load(snapshot, lease->record.head.parent, NULL) == 0 &&
+        waiters_decide(snapshot, NULL, NULL) == 0)
+        plan_wakeups(&(struct pass){.lease = lease}, snapshot, NULL);
+}
+
+/* Returns true if it has chosen `front` without the rules, and others far behind rely on it. */
+static bool plan_successors(struct lease *lease, struct record_head *front)
 {
     const struct record_head *head = &lease->record.head;
     auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .is_stale = true};
     if (snapshot_open(&snapshot, NULL) < 0)
-        return;
+        return false;
     queue_file_remove(&snapshot.queue_file, ticket_of(head->id, head->request_class));
     if (!queue_file_has_waiters(&snapshot.queue_file)) {
         waiters_sweep_ticketless(&snapshot);
-        return;
+        return false;
     }
     /* With one class there is nobody else to choose, and that waiter's own pass does the rest. */
-    uint64_t front = waiters_sole_front(&snapshot);
-    if (front && wake_fifo_is_empty(&lease->node.folder, front))
-        plan_wakeup(lease, front, WAKEUP_SCHEDULE);
-    else if (snapshot_load(&snapshot, head->parent, NULL) == 0 &&
-             waiters_decide(&snapshot, NULL, NULL) == 0)
-        plan_wakeups(&(struct pass){.lease = lease}, &snapshot, NULL);
+    if (waiters_sole_front(&snapshot, front) &&
+        wake_fifo_is_empty(&lease->node.folder, front->id)) {
+        plan_wakeup(lease, front->id, WAKEUP_SCHEDULE);
+        int place =
+            queue_file_find(&snapshot.queue_file, ticket_of(front->id, front->request_class));
+        return snapshot.queue_file.count - place > SHORT_QUEUE;
+    }
+    plan_for_others(lease, &snapshot);
+    return false;
 }
 
 void schedule_wake_successors(struct lease *lease)
 {
-    plan_successors(lease);
+    struct record_head front;
+    bool is_unchecked = plan_successors(lease, &front);
+    schedule_send_wakeups(lease);
+    /* After the wakeup, so that a hand-off does not wait for /proc. */
+    if (is_unchecked && stopped_in_proc(&front))
+        schedule_wake_substitute(lease);
+}
+
+void schedule_wake_substitute(struct lease *lease)
+{
+    {
+        auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .is_stale = true,
+                                                  .checks_pollers = true};
+        if (snapshot_open(&snapshot, NULL) == 0)
+            plan_for_others(lease, &snapshot);
+    }
     schedule_send_wakeups(lease);
 }

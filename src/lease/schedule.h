@@ -17,3 +17,6 @@ void schedule_send_wakeups(struct lease *lease);
 
 /* After a release, or a departure from the queue. */
 void schedule_wake_successors(struct lease *lease);
+
+/* Wakes whoever must start or poll in place of a front waiter that is stopped. */
+void schedule_wake_substitute(struct lease *lease);

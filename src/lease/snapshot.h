@@ -19,12 +19,13 @@ struct held_entry {
 struct queue_entry {
     struct waiter waiter; /* first, so that world.waiters point to entries too */
     struct record_head head;
-    bool is_responsive; /* its FIFO has been checked, and no wakeup is overdue */
+    bool is_responsive; /* it has been checked, and shows no sign of being stopped */
 };
 
+/* How far a family of waiters (family.h) has been read. */
 struct class_cursor {
-    uint64_t key;
-    int cursor; /* the next ticket to look at */
+    uint32_t family;
+    int place; /* of the last ticket that was looked at; -1 before the first */
     struct queue_entry *last;
 };
 
@@ -36,6 +37,7 @@ struct snapshot {
     bool is_stale;         /* the reading is old: trust it only for which GPUs there are */
     bool checks_all_locks; /* look for GPU locks without a record on every GPU */
     bool read_only;        /* take no lock, remove nothing, and read the whole queue */
+    bool checks_pollers;   /* ask /proc whether the waiters that should be polling are stopped */
 
     struct queue_file queue_file;
     struct held_entry *held;
@@ -43,8 +45,10 @@ struct snapshot {
     struct attribution *attributions; /* one for each use, unless is_stale */
     struct queue_entry **queue;
     int queue_count;
+    bool has_queue; /* the front of the queue has been read */
     struct class_cursor *classes;
     int class_count;
+    int stopped_count; /* waiters that were found not to answer */
     gpuset foreign;    /* GPUs that only records speak of */
     gpuset unrecorded; /* locked by a lease that has no record */
     gpuset unswept;    /* a dead record names them, and only its owner can remove it */

@@ -2,6 +2,8 @@
 
 #include "base/units.h"
 #include "lease/control.h"
+#include "lease/family.h"
+#include "lease/stopped.h"
 #include "state/wake_fifo.h"
 
 /* The GPUs among `own` on which every outsider is the waiter's own process. */
@@ -59,12 +61,12 @@ static bool has_nameless_gpu(const struct snapshot *snapshot)
     return machine_find(&snapshot->world.machine, "") >= 0;
 }
 
-static bool is_loaded(const struct snapshot *snapshot, uint64_t id)
+static struct queue_entry *find_loaded(const struct snapshot *snapshot, uint64_t id)
 {
     for (int i = 0; i < snapshot->queue_count && !snapshot->read_only; i++)
         if (snapshot->queue[i]->head.id == id)
-            return true;
-    return false;
+            return snapshot->queue[i];
+    return NULL;
 }
 
 /* Reads a waiter's record, and removes its files if it is dead. The caller closes file->fd. */
@@ -94,55 +96,99 @@ static int sweep_name(const char *name, void *snapshot)
 
 void waiters_sweep_ticketless(struct snapshot *snapshot)
 {
-    if (snapshot->queue_file.locked && queue_file_is_due_for_sweep(&snapshot->queue_file))
-        directory_list(snapshot->folder->live, sweep_name, snapshot);
+    if (!snapshot->queue_file.locked || !queue_file_is_due_for_sweep(&snapshot->queue_file))
+        return;
+    directory_list(snapshot->folder->live, sweep_name, snapshot);
+    queue_file_remove_index(snapshot->folder);
+}
+
+/* Reads the record of the ticket at `place`, and keeps the queue and its index true to it. Only a
+ * waiter that still wants its turn is RECORD_LIVE. */
+static enum record_state read_ticket(struct snapshot *snapshot, int place, struct record *record,
+                                     uid_t *uid)
+{
+    struct queue_file *queue_file = &snapshot->queue_file;
+    struct record_file file = {.fd = -1};
+    uint64_t ticket = queue_file->tickets[place];
+    enum record_state state = read_or_sweep(snapshot, ticket & ID_MASK, record, &file);
+    if (state == RECORD_ABSENT)
+        queue_file_remove(queue_file, ticket);
+    close_fd(&file.fd);
+    if (state != RECORD_LIVE)
+        return state;
+    *uid = file.uid;
+    if (queue_file->summaries)
+        queue_file_summarize(queue_file, place, family_summarize(ticket, record, file.uid));
+    bool waits = record->head.kind == RECORD_WAITING && !control_has(file.mode, CONTROL_CANCEL);
+    return waits ? RECORD_LIVE : RECORD_ABSENT;
 }
 
 void waiters_sweep_tickets(struct snapshot *snapshot)
 {
-    for (int i = 0; i < snapshot->queue_file.count; i++) {
-        struct record record;
-        struct record_file file = {.fd = -1};
-        uint64_t ticket = snapshot->queue_file.tickets[i];
-        if (ticket && read_or_sweep(snapshot, ticket & ID_MASK, &record, &file) == RECORD_ABSENT)
-            queue_file_remove(&snapshot->queue_file, ticket);
-        close_fd(&file.fd);
-    }
+    struct record record;
+    uid_t uid;
+    for (int i = 0; i < snapshot->queue_file.count; i++)
+        if (snapshot->queue_file.tickets[i])
+            read_ticket(snapshot, i, &record, &uid);
 }
 
-/* Gives the ticket's entry, or NULL if it is not a live waiter. Returns -1 on failure. */
-static int load_ticket(struct snapshot *snapshot, uint64_t ticket, struct queue_entry **entry)
+/* Gives the ticket's entry, or NULL if it is not a live waiter. Once a stopped waiter has been
+ * found, further ones are left out here, which spares a run of the rules for each. Returns -1 on
+ * failure. */
+static int load_ticket(struct snapshot *snapshot, int place, struct queue_entry **entry)
 {
     struct record record;
-    struct record_file file;
-    *entry = NULL;
-    if (is_loaded(snapshot, ticket & ID_MASK))
+    uid_t uid = SOMEONE;
+    uint64_t id = snapshot->queue_file.tickets[place] & ID_MASK;
+    if ((*entry = find_loaded(snapshot, id)))
         return 0;
-    enum record_state state = read_or_sweep(snapshot, ticket & ID_MASK, &record, &file);
-    if (state == RECORD_ABSENT)
-        queue_file_remove(&snapshot->queue_file, ticket);
-    close_fd(&file.fd);
-    if (state != RECORD_LIVE || record.head.kind != RECORD_WAITING ||
-        control_has(file.mode, CONTROL_CANCEL))
-        return state == RECORD_FAILED ? -1 : 0;
-    *entry = waiters_add(snapshot, &record, file.uid,
+    bool is_stopped = snapshot->stopped_count && stopped_by_silence(snapshot, id);
+    if (!is_stopped) {
+        enum record_state state = read_ticket(snapshot, place, &record, &uid);
+        if (state != RECORD_LIVE)
+            return state == RECORD_FAILED ? -1 : 0;
+    }
+    if (is_stopped || (snapshot->stopped_count && stopped_by_signal(snapshot, &record.head))) {
+        snapshot->stopped_count++;
+        return 0;
+    }
+    *entry = waiters_add(snapshot, &record, uid,
                          snapshot_gpus(snapshot, &record, !has_nameless_gpu(snapshot)));
     return *entry ? 0 : -1;
 }
 
-/* Loads the class's next waiter, if it has one. */
-static int advance(struct snapshot *snapshot, struct class_cursor *class,
-                   const struct queue_entry *self)
+/* Loads the family's next waiter that asks for at most this much memory, if it has one. */
+static int advance(struct snapshot *snapshot, struct class_cursor *cursor, int64_t most_vram)
 {
-    const struct queue_file *queue_file = &snapshot->queue_file;
-    class->last = NULL;
-    while (!class->last && class->cursor < queue_file->count) {
-        uint64_t ticket = queue_file->tickets[class->cursor++];
-        if (!ticket || ticket_class(ticket) != class->key)
+    cursor->last = NULL;
+    /* A forged index could otherwise be walked for ever, since reading a record corrects it. */
+    for (int left = snapshot->queue_file.count;
+         left && !cursor->last && family_advance(&snapshot->queue_file, cursor, most_vram); left--)
+        if (load_ticket(snapshot, cursor->place, &cursor->last) < 0)
+            return -1;
+    return 0;
+}
+
+/* Brings the index up to date, the caller's own entry included. It also loads the waiters that
+ * reserve, since they go first wherever they stand in their families. */
+static int load_index(struct snapshot *snapshot, const struct queue_entry *self)
+{
+    struct queue_file *queue_file = &snapshot->queue_file;
+    struct queue_entry *entry;
+    struct record record;
+    uid_t uid;
+    uint64_t own = self ? ticket_of(self->head.id, self->head.request_class) : 0;
+    if (!queue_file_load_index(queue_file, snapshot->folder))
+        return -1;
+    for (int i = 0; i < queue_file->count; i++) {
+        const struct ticket_summary *summary = &queue_file->summaries[i];
+        uint64_t ticket = queue_file->tickets[i];
+        if (!ticket)
             continue;
-        if (self && (ticket & ID_MASK) == self->head.id)
-            class->last = (struct queue_entry *)self;
-        else if (load_ticket(snapshot, ticket, &class->last) < 0)
+        if ((summary->ticket != ticket || ticket == own) &&
+            read_ticket(snapshot, i, &record, &uid) == RECORD_FAILED)
+            return -1;
+        if (summary->reserves && queue_file->tickets[i] && load_ticket(snapshot, i, &entry) < 0)
             return -1;
     }
     return 0;
@@ -150,24 +196,35 @@ static int advance(struct snapshot *snapshot, struct class_cursor *class,
 
 static int load_fronts(struct snapshot *snapshot, const struct queue_entry *self)
 {
-    for (int i = 0, at = 0; i < snapshot->queue_file.count; i++) {
-        uint64_t ticket = snapshot->queue_file.tickets[i], key = ticket_class(ticket);
-        if (!ticket || (snapshot->classes && snapshot->classes[at].key == key))
+    const struct queue_file *queue_file = &snapshot->queue_file;
+    if (family_needs_index(queue_file) && load_index(snapshot, self) < 0)
+        return -1;
+    for (int i = 0, at = 0; i < queue_file->count; i++) {
+        uint32_t family = family_at(queue_file, i);
+        if (!queue_file->tickets[i] ||
+            (snapshot->classes && snapshot->classes[at].family == family))
             continue;
-        for (at = 0;
-             snapshot->classes && at < snapshot->class_count && snapshot->classes[at].key != key;)
+        for (at = 0; snapshot->classes && at < snapshot->class_count &&
+                     snapshot->classes[at].family != family;)
             at++;
         if (at < snapshot->class_count)
             continue;
         if (!grow(&snapshot->classes, snapshot->class_count, sizeof *snapshot->classes))
             return -1;
-        struct class_cursor *class = &snapshot->classes[snapshot->class_count++];
-        *class = (struct class_cursor){.key = key, .cursor = i};
-        do {
-            if (advance(snapshot, class, self) < 0)
-                return -1;
-        } while (snapshot->read_only && class->last);
+        struct class_cursor *cursor = &snapshot->classes[snapshot->class_count++];
+        *cursor = (struct class_cursor){.family = family, .place = -1};
+        if (advance(snapshot, cursor, ANY_VRAM) < 0)
+            return -1;
     }
+    return 0;
+}
+
+static int load_all(struct snapshot *snapshot)
+{
+    struct queue_entry *entry;
+    for (int i = 0; i < snapshot->queue_file.count; i++)
+        if (snapshot->queue_file.tickets[i] && load_ticket(snapshot, i, &entry) < 0)
+            return -1;
     return 0;
 }
 
@@ -181,36 +238,48 @@ static int apply_rules(struct snapshot *snapshot, struct gpulease_error *error)
     return rules_decide(world, error);
 }
 
-/* Flags those on whom the decision relies, and who have not answered a wakeup. Returns whether
- * there were any. */
+/* Asking /proc costs too much for every pass, so a waiter that only polls is mostly spared it. */
+static bool is_stopped(struct snapshot *snapshot, const struct queue_entry *entry)
+{
+    int kind = entry->waiter.verdict.kind;
+    return stopped_by_silence(snapshot, entry->head.id) ||
+           ((kind == VERDICT_START || kind == VERDICT_RESERVE || snapshot->checks_pollers ||
+             snapshot->stopped_count) &&
+            stopped_by_signal(snapshot, &entry->head));
+}
+
+/* Flags the stopped among those on whom the decision relies, and after the first, among all.
+ * Returns whether there were any. */
 static bool find_unresponsive(struct snapshot *snapshot, const struct queue_entry *self)
 {
-    bool found = false;
+    int before = snapshot->stopped_count;
     for (int i = 0; i < snapshot->world.waiter_count; i++) {
         struct queue_entry *entry = snapshot_waiter(snapshot, i);
         const struct verdict *verdict = &entry->waiter.verdict;
-        if (entry == self || entry->is_responsive ||
-            !(verdict->kind == VERDICT_START || verdict->polls))
+        if (entry == self || entry->is_responsive || entry->waiter.unresponsive ||
+            !(verdict->kind == VERDICT_START || verdict->polls || snapshot->stopped_count))
             continue;
-        entry->waiter.unresponsive = wake_fifo_is_ignored(snapshot->folder, entry->head.id);
+        entry->waiter.unresponsive = is_stopped(snapshot, entry);
         entry->is_responsive = !entry->waiter.unresponsive;
-        found |= entry->waiter.unresponsive;
+        snapshot->stopped_count += entry->waiter.unresponsive;
     }
-    return found;
+    return snapshot->stopped_count > before;
 }
 
-/* Reads on in each class whose last known waiter is out of the way, and sets *found if there was
- * more. */
-static int read_on(struct snapshot *snapshot, const struct queue_entry *self, bool *found)
+/* Reads on in each family where a later waiter might start, and sets *found if there was one. */
+static int read_on(struct snapshot *snapshot, bool *found)
 {
-    for (struct class_cursor *class = snapshot->classes;
-         class < snapshot->classes + snapshot->class_count; class ++) {
-        const struct waiter *last = class->last ? &class->last->waiter : NULL;
-        if (!last || !(last->unresponsive || last->verdict.kind == VERDICT_START))
-            continue;
-        if (advance(snapshot, class, self) < 0)
+    for (int i = 0; i < snapshot->class_count; i++) {
+        struct class_cursor *cursor = &snapshot->classes[i];
+        const struct waiter *last = cursor->last ? &cursor->last->waiter : NULL;
+        int64_t most_vram = 0;
+        if (last && (last->unresponsive || last->verdict.kind == VERDICT_START))
+            most_vram = ANY_VRAM;
+        else if (last && snapshot->queue_file.summaries)
+            most_vram = family_vram_that_fits(&snapshot->world, last);
+        if (most_vram && advance(snapshot, cursor, most_vram) < 0)
             return -1;
-        *found |= class->last != NULL;
+        *found |= most_vram && cursor->last;
     }
     return 0;
 }
@@ -218,33 +287,21 @@ static int read_on(struct snapshot *snapshot, const struct queue_entry *self, bo
 int waiters_decide(struct snapshot *snapshot, const struct queue_entry *self,
                    struct gpulease_error *error)
 {
-    if (!snapshot->classes && load_fronts(snapshot, self) < 0)
+    if (!snapshot->has_queue &&
+        (snapshot->read_only ? load_all(snapshot) : load_fronts(snapshot, self)) < 0)
         return folder_fail(snapshot->folder, "read", error);
-    for (bool has_changed = true; has_changed;) {
+    snapshot->has_queue = true;
+    /* Each round finds a stopped waiter or loads one more, unless the index is forged. */
+    bool has_changed = true;
+    for (int left = 2 * snapshot->queue_file.count + 1; has_changed; left--) {
         int result = apply_rules(snapshot, error);
         if (result < 0)
             return result;
         has_changed = find_unresponsive(snapshot, self);
-        if (read_on(snapshot, self, &has_changed) < 0)
+        if (!has_changed && left > 0 && read_on(snapshot, &has_changed) < 0)
             return folder_fail(snapshot->folder, "read", error);
     }
     return 0;
-}
-
-void waiters_wake_behind_unresponsive(const struct snapshot *snapshot)
-{
-    int unresponsive = 0;
-    for (int i = 0; i < snapshot->queue_count; i++)
-        unresponsive += snapshot->queue[i]->waiter.unresponsive;
-    for (int l = 0; l < snapshot->class_count && unresponsive; l++) {
-        const struct class_cursor *class = &snapshot->classes[l];
-        for (int i = class->cursor, left = unresponsive; i < snapshot->queue_file.count && left;
-             i++) {
-            uint64_t ticket = snapshot->queue_file.tickets[i];
-            if (ticket && ticket_class(ticket) == class->key && left--)
-                wake_fifo_send(snapshot->folder, ticket & ID_MASK, WAKEUP_POLL);
-        }
-    }
 }
 
 void waiters_skip_class(struct snapshot *snapshot, const struct queue_entry *entry)
@@ -267,19 +324,21 @@ uint64_t waiters_next_in_class(const struct snapshot *snapshot, int place)
     return 0;
 }
 
-uint64_t waiters_sole_front(struct snapshot *snapshot)
+bool waiters_sole_front(struct snapshot *snapshot, struct record_head *front)
 {
     uint64_t first = 0;
     for (int i = 0; i < snapshot->queue_file.count; i++) {
         uint64_t ticket = snapshot->queue_file.tickets[i];
         first = first ? first : ticket;
         if (ticket && ticket_class(ticket) != ticket_class(first))
-            return 0;
+            return false;
     }
     struct record record;
     struct record_file file;
     bool is_live =
         record_read(snapshot->folder->live, first & ID_MASK, &record, &file) == RECORD_LIVE;
     close_fd(&file.fd);
-    return is_live && !control_has(file.mode, CONTROL_CANCEL) ? first & ID_MASK : 0;
+    if (is_live)
+        *front = record.head;
+    return is_live && !control_has(file.mode, CONTROL_CANCEL);
 }

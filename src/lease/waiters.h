@@ -1,7 +1,8 @@
 /* Reading the queue into a snapshot, and no more of it than can matter.
  *
  * Waiters that differ in nothing but arrival are of one request class. If one of them cannot start,
- * neither can those behind it, so each class is read only that far, however long the queue is. */
+ * neither can those behind it, so each class is read only that far, however long the queue is.
+ * family.h does the same for a queue of many classes. */
 #pragma once
 
 #include "lease/snapshot.h"
@@ -14,10 +15,6 @@ struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *
 int waiters_decide(struct snapshot *snapshot, const struct queue_entry *self,
                    struct gpulease_error *error);
 
-/* Waiters are often stopped in groups. For each one found, this wakes one more of those not yet
- * read, so that they are found out together rather than at one a second. */
-void waiters_wake_behind_unresponsive(const struct snapshot *snapshot);
-
 /* Leaves this waiter and the rest of its class out of the decision. */
 void waiters_skip_class(struct snapshot *snapshot, const struct queue_entry *entry);
 
@@ -29,6 +26,6 @@ uint64_t waiters_next_in_class(const struct snapshot *snapshot, int place);
 void waiters_sweep_tickets(struct snapshot *snapshot);
 void waiters_sweep_ticketless(struct snapshot *snapshot);
 
-/* If all waiters are of one class and the first is alive, its id; else 0. Needs no snapshot_load.
- */
-uint64_t waiters_sole_front(struct snapshot *snapshot);
+/* Whether all waiters are of one class and the first is alive; if so, gives that one. Needs no
+ * snapshot_load. */
+bool waiters_sole_front(struct snapshot *snapshot, struct record_head *front);

@@ -7,25 +7,26 @@
 #include <sys/uio.h>
 
 #define NAME "board"
+#define INDEX_NAME "index"
 #define MODE 0666
 #define HEAD_SIZE ((off_t)sizeof(struct queue_file_head))
 #define TICKET_SIZE ((off_t)sizeof(uint64_t))
 #define MOST_TICKETS (4 * MAX_WAITERS)
 #define PATIENCE_NS SECOND
 
-static int open_file(const struct folder *folder)
+static int open_file(const struct folder *folder, const char *name)
 {
     for (int attempt = 0; attempt < 5; attempt++) {
         struct stat status;
-        auto_close int fd = folder_open_file(folder->live, NAME, O_RDWR, S_IFREG, &status);
+        auto_close int fd = folder_open_file(folder->live, name, O_RDWR, S_IFREG, &status);
         /* With this mode, we write to nothing that anyone could not write to. */
         if (fd >= 0 && (status.st_mode & 0777) == MODE)
             return take_fd(&fd);
         if (fd >= 0 || errno == EINVAL || errno == EACCES)
-            folder_move_aside(folder->live, NAME);
+            folder_move_aside(folder->live, name);
         else if (errno != ENOENT)
             return -1;
-        if (folder_make_shared(folder->live, NAME, S_IFREG | MODE) < 0)
+        if (folder_make_shared(folder->live, name, S_IFREG | MODE) < 0)
             return -1;
     }
     errno = EACCES;
@@ -125,7 +126,9 @@ int queue_file_open(struct queue_file *queue_file, const struct folder *folder, 
 {
     queue_file->tickets = NULL;
     queue_file->count = 0;
-    queue_file->fd = open_file(folder);
+    queue_file->fd = open_file(folder, NAME);
+    queue_file->index_fd = -1;
+    queue_file->summaries = NULL;
     queue_file->locked = queue_file->fd >= 0 && lock && take_lock(queue_file);
     return queue_file->fd >= 0 && load(queue_file) ? 0 : folder_fail(folder, "write to", error);
 }
@@ -137,9 +140,38 @@ void queue_file_close(struct queue_file *queue_file)
         flock(queue_file->fd, LOCK_UN);
     queue_file->locked = false;
     close_fd(&queue_file->fd);
+    close_fd(&queue_file->index_fd);
+    free(queue_file->summaries);
+    queue_file->summaries = NULL;
     free(queue_file->tickets);
     queue_file->tickets = NULL;
     queue_file->count = 0;
+}
+
+bool queue_file_load_index(struct queue_file *queue_file, const struct folder *folder)
+{
+    size_t size = (size_t)queue_file->count * sizeof *queue_file->summaries;
+    queue_file->summaries = malloc(size);
+    if (!queue_file->summaries)
+        return false;
+    queue_file->index_fd = open_file(folder, INDEX_NAME);
+    ssize_t got = pread(queue_file->index_fd, queue_file->summaries, size, 0);
+    size_t known = (size_t)MAX(got, 0) / sizeof *queue_file->summaries;
+    memset(queue_file->summaries + known, 0, size - known * sizeof *queue_file->summaries);
+    return true;
+}
+
+void queue_file_summarize(struct queue_file *queue_file, int place, struct ticket_summary summary)
+{
+    if (memcmp(&queue_file->summaries[place], &summary, sizeof summary) == 0)
+        return;
+    queue_file->summaries[place] = summary;
+    write_at(queue_file->index_fd, &summary, sizeof summary, place * (off_t)sizeof summary);
+}
+
+void queue_file_remove_index(const struct folder *folder)
+{
+    unlinkat(folder->live, INDEX_NAME, 0);
 }
 
 bool queue_file_is_due_for_sweep(struct queue_file *queue_file)

@@ -33,12 +33,24 @@ static inline uint64_t ticket_class(uint64_t ticket)
     return ticket >> 40;
 }
 
+/* What a waiter's record says about its turn. The index is a second file that holds one of these
+ * for each place in the queue. It is only a cache: an entry counts if it names the ticket at its
+ * place, and whoever finds one that does not reads the record instead. */
+struct ticket_summary {
+    uint64_t ticket;
+    int64_t vram; /* bytes or parts per million, alike throughout a family */
+    int32_t priority;
+    uint32_t family : 31; /* equal for waiters that differ only in priority, vram and arrival */
+    uint32_t reserves : 1;
+};
+
 struct queue_file {
-    int fd;
+    int fd, index_fd;
     bool locked;
     struct queue_file_head head;
     uint64_t *tickets; /* in order of arrival */
     int count;
+    struct ticket_summary *summaries; /* NULL unless loaded; void after queue_file_append */
 };
 
 /* Reads the file, under the lock if asked. The lock's holder may be frozen, so after a second
@@ -46,6 +58,11 @@ struct queue_file {
 int queue_file_open(struct queue_file *queue_file, const struct folder *folder, bool lock,
                     struct gpulease_error *error);
 void queue_file_close(struct queue_file *queue_file);
+
+/* Fails only when out of memory. */
+bool queue_file_load_index(struct queue_file *queue_file, const struct folder *folder);
+void queue_file_summarize(struct queue_file *queue_file, int place, struct ticket_summary summary);
+void queue_file_remove_index(const struct folder *folder);
 
 /* True at most four times a second, among all who ask. */
 bool queue_file_is_due_for_sweep(struct queue_file *queue_file);

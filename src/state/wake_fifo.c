@@ -5,8 +5,6 @@
 
 #include <sys/ioctl.h>
 
-#define PATIENCE_NS SECOND
-
 static struct word fifo_name(uint64_t id)
 {
     return word_of("%s.bell", id_text(id).text);
@@ -46,7 +44,7 @@ enum wakeup wake_fifo_drain(int fd)
 {
     char wakeups[4096];
     ssize_t count = read(fd, wakeups, sizeof wakeups);
-    if (count <= 0)
+    if (count <= 0 || (count == 1 && wakeups[0] == WAKEUP_PING))
         return WAKEUP_NONE;
     return memchr(wakeups, WAKEUP_SCHEDULE, (size_t)count) ? WAKEUP_SCHEDULE : WAKEUP_POLL;
 }
@@ -68,13 +66,14 @@ bool wake_fifo_is_empty(const struct folder *folder, uint64_t id)
     return fd >= 0 && !unread_bytes(fd);
 }
 
-bool wake_fifo_is_ignored(const struct folder *folder, uint64_t id)
+int64_t wake_fifo_unread_ns(const struct folder *folder, uint64_t id)
 {
     struct stat status;
     auto_close int fd = open_fifo(folder, id, &status);
     if (fd < 0 || !unread_bytes(fd))
-        return false;
+        return 0;
     double sent_s = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec / SECOND;
     double age_ns = (double)clock_ns(CLOCK_REALTIME) - sent_s * SECOND;
-    return age_ns > PATIENCE_NS || age_ns < -PATIENCE_NS;
+    /* A time in the future, after the clock was set back, must not pass for recent for ever. */
+    return (int64_t)MIN(MAX(age_ns, -age_ns), (double)DAY);
 }

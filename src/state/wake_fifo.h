@@ -6,6 +6,7 @@
 
 enum wakeup {
     WAKEUP_NONE,
+    WAKEUP_PING = 'p',     /* only show that you are awake */
     WAKEUP_POLL = 'w',     /* you are at the front: start polling */
     WAKEUP_SCHEDULE = 'l', /* it may be your turn: run a pass now */
 };
@@ -21,5 +22,5 @@ void wake_fifo_send(const struct folder *folder, uint64_t id, enum wakeup wakeup
 
 bool wake_fifo_is_empty(const struct folder *folder, uint64_t id);
 
-/* Whether a wakeup has lain unread for a second. */
-bool wake_fifo_is_ignored(const struct folder *folder, uint64_t id);
+/* For how long a wakeup has lain unread; 0 if there is none. */
+int64_t wake_fifo_unread_ns(const struct folder *folder, uint64_t id);
