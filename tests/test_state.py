@@ -3,10 +3,11 @@
 import fcntl
 import os
 import shutil
+import signal
 import struct
 
 import pytest
-from rig import ALICE, BOB, until
+from rig import ALICE, BOB, Machine, until
 
 pytestmark = pytest.mark.machine("one")
 
@@ -118,3 +119,49 @@ def test_a_label_stays_text(machine):
     machine.start("run", "--label", os.fsdecode(b"a\x1b[31m\n\xff=cmd()"), "sleep", 100)
     (lease,) = until(lambda: machine.status()["leases"])
     assert lease["label"] == r"a\x1b[31m\x0a\xff=cmd()"
+
+
+def elsewhere(machine):
+    """Another state folder, whose parent differs too."""
+    return {"GPULEASE_DIR": machine.work_dir / "state"}
+
+
+@pytest.mark.parametrize("second", [[], ["--vram", "1G"]])
+@pytest.mark.parametrize("first", [[], ["--vram", "1G"]])
+def test_two_state_folders_take_turns_on_a_gpu(machine, first, second):
+    holder = machine.job(*first, job_options=["--no-context"], user=ALICE)
+    holder.wait_started()
+    waiter = machine.job(*second, env=elsewhere(machine), user=BOB)
+    until(lambda: "GPU 0 held by a lease" in waiter.stderr)
+    holder.finish()
+    assert waiter.wait_started() == [0]
+
+
+@pytest.mark.machine("four")
+def test_many_state_folders_never_double_book(machine):
+    folders = [{"GPULEASE_DIR": machine.work_dir / f"state{i}"} for i in range(12)]
+    command = ["run", "simjob", "--no-context", "--seconds", 0.1]
+    jobs = [machine.start(*command, env=env) for env in folders]
+    assert [job.wait() for job in jobs] == [0] * 12
+
+
+def test_a_job_without_its_keeper_is_seen_from_another_state_folder(machine):
+    holder = machine.job(job_options=["--no-context"])
+    holder.wait_started()
+    for pid in {holder.pid, *holder.descendants()} - {holder.job_pid}:
+        os.kill(pid, signal.SIGKILL)
+    holder.wait()
+    assert machine.run("run", "--wait", 0, "true", env=elsewhere(machine)).returncode == 75
+
+
+def test_a_job_with_a_state_folder_of_its_own_does_not_wait_for_itself(machine):
+    inner = ["env", f"GPULEASE_DIR={machine.work_dir}/state", "gpulease", "run", "--wait", 0]
+    assert machine.run("run", *inner, "true").returncode == 0
+
+
+def test_stand_in_machines_do_not_block_each_other(machine, build):
+    machine.job().wait_started()
+    with Machine(build) as other:
+        other.load("one")
+        assert other.uuids == machine.uuids
+        assert other.run("run", "--wait", 0, "true").returncode == 0

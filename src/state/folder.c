@@ -139,6 +139,29 @@ static int remove_if_old(const char *name, void *root)
     return 0;
 }
 
+/* The driver's library comes before its device, since a container has the host's own copy of the
+ * library but may have a new device node. Stand-in machines share one library and their UUIDs, so
+ * there the machine's folder takes its place. */
+static int open_driver_file(void)
+{
+    static const char *const paths[] = {"/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1",
+                                        "/usr/lib/aarch64-linux-gnu/libnvidia-ml.so.1",
+                                        "/usr/lib64/libnvidia-ml.so.1",
+                                        "/usr/lib/libnvidia-ml.so.1",
+                                        "/usr/lib/wsl/lib/libnvidia-ml.so.1",
+                                        "/usr/local/nvidia/lib64/libnvidia-ml.so.1",
+                                        "/run/opengl-driver/lib/libnvidia-ml.so.1",
+                                        "/dev/nvidiactl"};
+    const char *stand_in = getenv("SIM_DIR");
+    errno = 0;
+    int fd = stand_in ? open(stand_in, OPEN_DIRECTORY) : -1;
+    if (fd >= 0 && faccessat(fd, "machine", F_OK, 0) < 0 && errno == ENOENT)
+        close_fd(&fd);
+    for (int i = 0; fd < 0 && i < LENGTH(paths) && !is_passing_failure(); i++)
+        fd = open(paths[i], O_RDONLY | O_CLOEXEC);
+    return fd;
+}
+
 static int open_parent(struct folder *folder, struct gpulease_error *error)
 {
     const char *path = folder_path();
@@ -181,6 +204,8 @@ int folder_open(struct folder *folder, struct gpulease_error *error)
     int result = folder->parent < 0 ? open_parent(folder, error) : 0;
     if (result < 0)
         return result;
+    if (folder->driver < 0 && (folder->driver = open_driver_file()) < 0 && is_passing_failure())
+        return folder_fail(folder, "open", error);
     if (!*proc_boot_id())
         return fail(error, GPULEASE_SYSTEM, "cannot read the boot id: %m; is /proc mounted?");
     struct word live = word_of("v%d-%s", STATE_FORMAT, proc_boot_id());
@@ -206,4 +231,5 @@ void folder_close(struct folder *folder)
     close_fd(&folder->live);
     close_fd(&folder->root);
     close_fd(&folder->parent);
+    close_fd(&folder->driver);
 }

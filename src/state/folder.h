@@ -21,9 +21,11 @@ struct folder {
     int root;
     int live; /* v1-BOOT_ID */
     int held;
+    int driver; /* a file that every state folder of the machine has in common; may be -1 */
 };
 
-#define FOLDER_CLOSED ((struct folder){.parent = -1, .root = -1, .live = -1, .held = -1})
+#define FOLDER_CLOSED \
+    ((struct folder){.parent = -1, .root = -1, .live = -1, .held = -1, .driver = -1})
 #define auto_folder __attribute__((cleanup(folder_close)))
 
 const char *folder_path(void);

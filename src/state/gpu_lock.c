@@ -1,8 +1,16 @@
 #include "state/gpu_lock.h"
 
 #include "base/hash.h"
+#include "base/units.h"
 
 #define SPAN (INT64_C(1) << 30) /* of one GPU's bytes */
+
+enum {
+    ON_FOLDER,
+    ON_PARENT,
+    ON_DRIVER,
+    ANCHOR_COUNT
+};
 
 struct anchor {
     int fd;
@@ -10,12 +18,14 @@ struct anchor {
 };
 
 /* Other state folders may have the same parent, so there the folder's name counts too. */
-static void find_anchors(const struct folder *folder, const char *uuid, struct anchor anchors[2])
+static void find_anchors(const struct folder *folder, const char *uuid,
+                         struct anchor anchors[ANCHOR_COUNT])
 {
     uint64_t hash = hash_text(0, uuid);
-    anchors[0] = (struct anchor){folder->root, (off_t)((hash >> 32) + 1) * SPAN};
+    anchors[ON_FOLDER] = (struct anchor){folder->root, (off_t)((hash >> 32) + 1) * SPAN};
+    anchors[ON_DRIVER] = (struct anchor){folder->driver, anchors[ON_FOLDER].base};
     hash = hash_text(hash, basename(folder->path));
-    anchors[1] = (struct anchor){folder->parent, (off_t)((hash >> 32) + 1) * SPAN};
+    anchors[ON_PARENT] = (struct anchor){folder->parent, (off_t)((hash >> 32) + 1) * SPAN};
 }
 
 /* Failure is ignored: the record protects the lease anyway, and not every file system has these
@@ -23,7 +33,7 @@ static void find_anchors(const struct folder *folder, const char *uuid, struct a
 static void set_locks(const struct folder *folder, const struct record *record, short type)
 {
     for (int i = 0; i < record->head.gpu_count; i++) {
-        struct anchor anchors[2];
+        struct anchor anchors[ANCHOR_COUNT];
         find_anchors(folder, record->gpus[i].uuid, anchors);
         for (int a = 0; a < LENGTH(anchors); a++) {
             off_t byte = anchors[a].base + (off_t)(record->head.id % SPAN);
@@ -47,7 +57,7 @@ void gpu_locks_drop(const struct folder *folder, const struct record *record)
 static bool is_locked(const struct anchor *anchor, off_t from, off_t to)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_start = anchor->base + from, .l_len = to - from};
-    if (from >= to)
+    if (from >= to || anchor->fd < 0)
         return false;
     return fcntl(anchor->fd, F_OFD_GETLK, &lock) == 0 ? lock.l_type != F_UNLCK
                                                       : is_passing_failure();
@@ -58,18 +68,35 @@ static int compare_bytes(const void *a, const void *b)
     return (int)(*(const uint64_t *)a % SPAN) - (int)(*(const uint64_t *)b % SPAN);
 }
 
-bool gpu_lock_has_other_holder(const struct folder *folder, const char *uuid, uint64_t *ids,
-                               int count)
+/* Whether any byte is locked but those of the ids, which are in order. */
+static bool has_other_lock(const struct anchor *anchor, const uint64_t *ids, int count)
 {
-    struct anchor anchors[2];
-    find_anchors(folder, uuid, anchors);
-    qsort(ids, (size_t)count, sizeof *ids, compare_bytes);
     off_t from = 0;
     for (int i = 0; i <= count; i++) {
         off_t to = i < count ? (off_t)(ids[i] % SPAN) : SPAN;
-        if (is_locked(&anchors[0], from, to) || is_locked(&anchors[1], from, to))
+        if (is_locked(anchor, from, to))
             return true;
         from = to + 1;
     }
     return false;
+}
+
+/* A job that uses a state folder of its own within a lease must not wait for that lease. */
+static bool is_within_foreign_lease(const struct anchor *anchors)
+{
+    uint64_t enclosing = id_parse(getenv("GPULEASE_ID"));
+    off_t byte = (off_t)(enclosing % SPAN);
+    return enclosing && is_locked(&anchors[ON_DRIVER], byte, byte + 1) &&
+           !is_locked(&anchors[ON_FOLDER], byte, byte + 1);
+}
+
+bool gpu_lock_has_other_holder(const struct folder *folder, const char *uuid, uint64_t *ids,
+                               int count)
+{
+    struct anchor anchors[ANCHOR_COUNT];
+    find_anchors(folder, uuid, anchors);
+    qsort(ids, (size_t)count, sizeof *ids, compare_bytes);
+    return has_other_lock(&anchors[ON_FOLDER], ids, count) ||
+           has_other_lock(&anchors[ON_PARENT], ids, count) ||
+           (has_other_lock(&anchors[ON_DRIVER], ids, count) && !is_within_foreign_lease(anchors));
 }

@@ -1,6 +1,7 @@
-/* GPU locks keep a GPU busy even if its lease's record is deleted or damaged. A holder read-locks
- * one byte for each of its GPUs, placed by the UUID and its id, on the state folder and on that
- * folder's parent: the first reaches across containers, the second outlasts the folder. */
+/* GPU locks keep a GPU busy for those who cannot read its lease's record: it is deleted or damaged,
+ * or is in another state folder. A holder read-locks one byte for each of its GPUs, placed by the
+ * UUID and its id, on three files. The state folder reaches into containers that mount it, its
+ * parent outlasts it, and a file of the driver is common to all state folders. */
 #pragma once
 
 #include "state/folder.h"
