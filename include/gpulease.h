@@ -2,7 +2,7 @@
  *
  * Calls that can fail return a negative enum gpulease_code and fill *error, which may be NULL.
  * Any thread may call; one lease or request is used by one thread at a time. The library never
- * prints, exits or installs a signal handler.
+ * exits or installs a signal handler, and prints only to say that a time limit has run out.
  */
 #ifndef GPULEASE_H
 #define GPULEASE_H
@@ -47,7 +47,8 @@ void gpulease_request_free(struct gpulease_request *request);
 
 /* Sets an option by the name and in the spelling that the command takes: ("gpus", "2-4"),
  * ("vram", "10G"), ("wait", "30s"). A switch such as "share" takes NULL, "yes" or "no".
- * With "time", the process gets SIGTERM and then SIGKILL if it holds the lease that long. */
+ * With "time", the process gets SIGTERM and then SIGKILL if it holds the lease that long.
+ * After gpulease_use, so do its descendants. */
 int gpulease_request_set(struct gpulease_request *request, const char *option, const char *value,
                          struct gpulease_error *error);
 

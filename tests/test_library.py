@@ -148,9 +148,20 @@ def test_two_processes_that_already_have_contexts_do_not_block_each_other(machin
     assert [process.wait() for process in pair] == [0, 0]
 
 
-def test_the_time_limit_ends_the_process(machine):
-    process = machine.spawn("client", "--time=50ms", "acquire", "pause", stdin=subprocess.PIPE)
+@pytest.mark.parametrize("call", ["acquire", "use"])
+def test_the_time_limit_ends_the_process_and_says_so(machine, call):
+    process = machine.spawn("client", "--time=200ms", call, "pause", stdin=subprocess.PIPE)
     assert process.wait() == -signal.SIGTERM
+    assert "the time limit of" in process.stderr
+    (line,) = machine.history()
+    assert line["outcome"] == "timed_out" and line["ended_ms"] - line["started_ms"] >= 199
+
+
+def test_a_released_lease_has_no_time_limit(machine):
+    script = ["--time=1s", "acquire", "release", "--time=1500ms", "acquire", "pause"]
+    assert machine.spawn("client", *script, stdin=subprocess.PIPE).wait() == -signal.SIGTERM
+    first, second = machine.history()
+    assert (first["outcome"], second["outcome"]) == ("released", "timed_out")
 
 
 def test_use_enforces_vram_under_mps(machine):

@@ -276,3 +276,37 @@ def test_a_library_beside_the_package_comes_first(machine):
     package = shutil.copytree(TESTS.parent / "python/gpulease", machine.work_dir / "gpulease")
     bundled = shutil.copy(machine.build / "lib/libgpulease.so.0", package)
     assert str(bundled) in output(machine, "print(open('/proc/self/maps').read())")
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(3)", "os._exit(3)"])
+def test_a_handler_may_outlast_the_time_limit_and_its_time_counts(machine, ending):
+    script = start(
+        machine,
+        f"""
+        import signal, time
+        signal.signal(signal.SIGTERM, lambda *_: (pause("saving"), {ending}))
+        gpulease.use(time="300ms")
+        time.sleep(100)
+        """,
+    )
+    script.wait_for("saving")
+    (record,) = machine.state_dir.glob("v*/held/*")
+    told_s = record.stat().st_mtime
+    until(lambda: record.stat().st_mtime > told_s + 0.5)
+    script.finish(3)
+    machine.run("report")
+    (line,) = machine.history()
+    assert line["outcome"] == "timed_out" and line["ended_ms"] - line["started_ms"] > 750
+
+
+def test_the_time_limit_of_use_ends_children_and_a_process_that_ignores_sigterm(machine):
+    code = """
+        import signal, time
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        gpulease.use(time="2s")
+        print(subprocess.run(["sleep", "100"]).returncode)
+        time.sleep(100)
+    """
+    assert start(machine, code).finish(-signal.SIGKILL) == [str(-signal.SIGTERM)]
+    (line,) = machine.history()
+    assert line["outcome"] == "timed_out" and line["ended_ms"] - line["started_ms"] >= 11999

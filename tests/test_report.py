@@ -3,11 +3,13 @@
 import csv
 import json
 import os
+import signal
+import subprocess
 import time
 
 import pytest
 from pytest import approx
-from rig import ALICE, BOB, GIB
+from rig import ALICE, BOB, GIB, until
 
 HOUR_MS = 3_600_000
 
@@ -254,3 +256,19 @@ def test_the_history_needs_no_driver(machine):
 def test_bad_options_are_refused(machine, options):
     result = machine.run("report", *options)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (125, "", 1)
+
+
+@pytest.mark.parametrize("holder", ["gpulease run -- sleep 100", "client use pause"])
+def test_a_killed_holders_time_is_counted_up_to_its_last_sign_of_life(machine, holder):
+    process = machine.spawn(*holder.split(), stdin=subprocess.PIPE, user=ALICE)
+    (record,) = until(lambda: list(machine.state_dir.glob("v*/held/*")))
+    began_s = record.stat().st_mtime
+    until(lambda: record.stat().st_mtime > began_s + 1)
+    process.signal_group(signal.SIGKILL)
+    until(lambda: not machine.status()["leases"])
+    last_seen_ms = record.stat().st_mtime * 1000
+    (user,) = report(machine, user=BOB)["users"]
+    assert user["uid"] == ALICE and user["gpu_hours"] * HOUR_MS > 950
+    (lost,) = machine.history()
+    assert (lost["outcome"], lost["ended_ms"]) == ("lost", None)
+    assert lost["last_seen_ms"] == approx(last_seen_ms, abs=2)

@@ -3,8 +3,9 @@
 #include "cli/report/tables.h"
 #include "cli/view/fields.h"
 #include "job/say.h"
+#include "lease/node.h"
+#include "lease/snapshot.h"
 #include "lease/status.h"
-#include "state/folder.h"
 
 #include <inttypes.h>
 
@@ -24,6 +25,16 @@ static void tell_what_is_missing(const json_t *report)
             unreadable, plural(unreadable), folder_path());
 }
 
+/* A killed holder enters the history only when its lease is swept, which a status does not do. */
+static void sweep_dead_leases(void)
+{
+    auto_node struct node node;
+    if (node_open(&node, NULL) < 0 || !node.reading)
+        return;
+    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&node), .is_stale = true};
+    snapshot_take(&snapshot, 0, NULL);
+}
+
 static int run(struct invocation *invocation)
 {
     struct gpulease_error error, status_error;
@@ -39,6 +50,7 @@ static int run(struct invocation *invocation)
 
     auto_json json_t *status = NULL, *report = NULL;
     status_describe_briefly(&status, &status_error);
+    sweep_dead_leases();
     if (report_describe(period_ns / MILLISECOND, status, &report, &error) < 0)
         return complain_of(&error);
     if (!status)

@@ -11,7 +11,9 @@
 struct lease_fds lease_fds(const struct lease *lease)
 {
     const struct folder *folder = &lease->node.folder;
-    return (struct lease_fds){{lease->record_fd, folder->root, folder->parent, lease->mps_fd}};
+    /* The GPU locks on either outlast the folder, and those on the driver's file reach further. */
+    int outer = folder->driver >= 0 ? folder->driver : folder->parent;
+    return (struct lease_fds){{lease->record_fd, folder->root, outer, lease->mps_fd}};
 }
 
 bool lease_maintain(struct lease *lease)
@@ -20,7 +22,13 @@ bool lease_maintain(struct lease *lease)
     if (health == RECORD_REMOVED && folder_open(&lease->node.folder, NULL) == 0 &&
         claim_publish(lease, &lease->record, NULL) == 0)
         gpu_locks_take(&lease->node.folder, &lease->record);
+    lease_touch(lease);
     return health != RECORD_CANCELLED;
+}
+
+void lease_touch(const struct lease *lease)
+{
+    record_touch(lease->record_fd);
 }
 
 void lease_annotate(struct lease *lease, const char *note, int flags)
@@ -32,6 +40,8 @@ void lease_annotate(struct lease *lease, const char *note, int flags)
 
 void lease_log(struct lease *lease, const struct outcome *outcome)
 {
+    if (lease->record.head.flags & RECORD_LOGGED)
+        return;
     history_append(&lease->node.folder, &lease->record, geteuid(), outcome);
     lease_annotate(lease, "", RECORD_LOGGED);
 }

@@ -16,10 +16,14 @@ struct lease_fds lease_fds(const struct lease *lease);
  * false if the lease has been cancelled. */
 bool lease_maintain(struct lease *lease);
 
+/* The part of that which another thread may do: notes that the holder is still alive. */
+void lease_touch(const struct lease *lease);
+
 /* Sets the text that status shows beside the lease, and adds enum record_flags. */
 void lease_annotate(struct lease *lease, const char *note, int flags);
 
-/* Writes the history now, for a process that is exiting and leaves the release to the kernel. */
+/* Writes the history now and once, for a process that is ending and leaves the release to the
+ * kernel. */
 void lease_log(struct lease *lease, const struct outcome *outcome);
 
 /* The node, with a reading from during the lease that is at most so old. NULL if the driver does

@@ -59,6 +59,15 @@ gpuset snapshot_gpus(struct snapshot *snapshot, const struct record *record, boo
     return gpus;
 }
 
+/* A line that is not `lost` counts for whoever writes it, so only the owner and root write one. */
+static struct outcome outcome_of_dead(const struct record *record, const struct record_file *file)
+{
+    bool timed_out =
+        record->head.flags & RECORD_TIMED_OUT && (geteuid() == file->uid || !geteuid());
+    return (struct outcome){.kind = timed_out ? OUTCOME_TIMED_OUT : OUTCOME_LOST,
+                            .last_seen_ms = file->last_seen_ms};
+}
+
 /* The kernel drops a dead process's locks before the driver has its memory back, so only a reading
  * from after this moment can justify a grant. `record` is NULL if nothing of it can be read. */
 static void sweep(struct snapshot *snapshot, uint64_t id, const struct record *record,
@@ -80,8 +89,10 @@ static void sweep(struct snapshot *snapshot, uint64_t id, const struct record *r
         queue_file_note_dirty(&snapshot->queue_file, snapshot->gpus[g].uuid);
     wake_fifo_unlink(folder, id);
     if (unlinkat(folder->held, id_text(id).text, 0) == 0 && record &&
-        record->head.kind == RECORD_HELD && !(record->head.flags & RECORD_LOGGED))
-        history_append(folder, record, file->uid, &(struct outcome){.kind = OUTCOME_LOST});
+        record->head.kind == RECORD_HELD && !(record->head.flags & RECORD_LOGGED)) {
+        struct outcome outcome = outcome_of_dead(record, file);
+        history_append(folder, record, file->uid, &outcome);
+    }
 }
 
 static int load_held(const char *name, void *context)
@@ -95,6 +106,9 @@ static int load_held(const char *name, void *context)
     enum record_state state = record_read(snapshot->folder->held, id, &record, &file);
     if ((state == RECORD_DEAD || state == RECORD_JUNK) && !snapshot->read_only)
         sweep(snapshot, id, state == RECORD_DEAD ? &record : NULL, &file);
+    /* A job can outlive its keeper, and then nobody else notes that it still runs. */
+    if (state == RECORD_LIVE && epoch_ms(now_ns() - 2 * SECOND) > file.last_seen_ms)
+        record_touch(file.fd);
     close_fd(&file.fd);
     if (state != RECORD_LIVE || record.head.kind == RECORD_WAITING)
         return state == RECORD_FAILED ? -1 : 0;

@@ -1,31 +1,46 @@
 #include "lib/handle.h"
 
 #include "lease/held.h"
+#include "os/child.h"
 
-#include <signal.h>
+/* Between signs of life. A killed holder's time in the history is short by one pause at most. */
+#define SHORTEST_PAUSE_NS (100 * MILLISECOND)
+#define LONGEST_PAUSE_NS SECOND
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t has_new_limit;
 static struct gpulease *held;
+static bool is_watched;
 
-static void forget_parent(void)
+static void start_afresh(void)
 {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&has_new_limit, &attributes);
     pthread_mutex_init(&mutex, NULL);
     held = NULL;
+    is_watched = false;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+/* Early, since a constructor of a statically linked program may take a lease. */
+__attribute__((constructor(101))) static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, forget_parent);
+    start_afresh();
+    pthread_atfork(NULL, NULL, start_afresh);
 }
 
 /* Only the history is written. The lease itself must last until the process and its children are
  * really gone, which the kernel sees to. */
 __attribute__((destructor)) static void log_at_exit(void)
 {
-    if (pthread_mutex_trylock(&mutex) != 0)
+    /* A signal handler may have called exit while this very thread had the mutex. */
+    struct timespec deadline = to_timespec(clock_ns(CLOCK_REALTIME) + SECOND);
+    if (pthread_mutex_timedlock(&mutex, &deadline) != 0)
         return;
     for (struct gpulease *handle = held; handle; handle = handle->next)
-        lease_log(handle->lease, &(struct outcome){.kind = OUTCOME_RELEASED});
+        lease_log(handle->lease,
+                  time_limit_outcome(&handle->limit, &(struct outcome){.kind = OUTCOME_RELEASED}));
     pthread_mutex_unlock(&mutex);
 }
 
@@ -41,51 +56,65 @@ int handle_new(struct lease *lease, enum lease_purpose purpose, struct gpulease 
     return 0;
 }
 
-/* With no keeper to end the job, the kernel's timers do. */
-static bool start_timer(struct gpulease *handle, int signal, int64_t at_ns)
+/* Does what a keeper would, for all the process's leases, and ends when there are none. */
+static void *watch(void *unused)
 {
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = signal};
-    timer_t *timer = &handle->timers[handle->timer_count];
-    if (timer_create(CLOCK_MONOTONIC, &event, timer) < 0)
-        return false;
-    handle->timer_count++;
-    return timer_settime(*timer, TIMER_ABSTIME,
-                         &(struct itimerspec){.it_value = to_timespec(at_ns)}, NULL) == 0;
+    pthread_mutex_lock(&mutex);
+    while (held) {
+        int64_t next_ns = NEVER;
+        for (struct gpulease *handle = held; handle; handle = handle->next) {
+            int64_t now = now_ns(), age_ns = now - lease_grant(handle->lease)->started_ns;
+            lease_touch(handle->lease);
+            int64_t due_ns =
+                time_limit_enforce(&handle->limit, handle->lease, handle->purpose == FOR_USE);
+            int64_t pause_ns = MIN(MAX(age_ns / 20, SHORTEST_PAUSE_NS), LONGEST_PAUSE_NS);
+            next_ns = MIN(next_ns, MIN(due_ns, now + pause_ns));
+        }
+        struct timespec next = to_timespec(next_ns);
+        pthread_cond_timedwait(&has_new_limit, &mutex, &next);
+    }
+    is_watched = false;
+    pthread_mutex_unlock(&mutex);
+    return unused;
 }
 
 int handle_adopt(struct gpulease *handle, struct gpulease_error *error)
 {
-    int64_t ends_ns = lease_grant(handle->lease)->ends_ns;
-    if (ends_ns != NEVER && !(start_timer(handle, SIGTERM, ends_ns) &&
-                              start_timer(handle, SIGKILL, ends_ns + GRACE_NS)))
-        return fail(error, GPULEASE_SYSTEM,
-                    "cannot set a timer for the time limit: %m; see `ulimit -i`");
+    bool has_limit = lease_grant(handle->lease)->ends_ns != NEVER;
+    int result = has_limit ? time_limit_start(&handle->limit, handle->lease, error) : 0;
+    if (result < 0)
+        return result;
     pthread_mutex_lock(&mutex);
     handle->next = held;
     held = handle;
+    is_watched = is_watched || thread_start(watch, NULL);
+    if (has_limit && !is_watched)
+        result = fail(error, GPULEASE_SYSTEM,
+                      "cannot start a thread for the time limit: %m; see `ulimit -u`");
+    if (has_limit)
+        pthread_cond_signal(&has_new_limit);
     pthread_mutex_unlock(&mutex);
-    return 0;
+    return result;
 }
 
 void handle_disown(struct gpulease *handle)
 {
     if (handle->owner != getpid())
         return;
-    while (handle->timer_count)
-        timer_delete(handle->timers[--handle->timer_count]);
     pthread_mutex_lock(&mutex);
     struct gpulease **link = &held;
     while (*link && *link != handle)
         link = &(*link)->next;
     if (*link)
         *link = handle->next;
+    time_limit_stop(&handle->limit);
     pthread_mutex_unlock(&mutex);
 }
 
 void handle_end(struct gpulease *handle, const struct outcome *outcome)
 {
     handle_disown(handle);
-    lease_end(handle->lease, outcome);
+    lease_end(handle->lease, outcome ? time_limit_outcome(&handle->limit, outcome) : NULL);
     variables_free(&handle->variables);
     free(handle);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lease/lease.h"
+#include "lib/time_limit.h"
 
 #include <pthread.h>
 
@@ -10,8 +11,7 @@ struct gpulease {
     pid_t owner;
     pthread_t thread;
     struct gpulease *next; /* among the process's held leases */
-    timer_t timers[2];     /* for the time limit */
-    int timer_count;
+    struct time_limit limit;
 
     enum lease_purpose purpose;
 
@@ -25,7 +25,8 @@ struct gpulease {
 int handle_new(struct lease *lease, enum lease_purpose purpose, struct gpulease **handle,
                struct gpulease_error *error);
 
-/* Once the lease is held: starts its time limit, and has it logged if the process exits with it. */
+/* Once the lease is held: starts its time limit, and sees that the history gets its time however
+ * the process ends. A thread does that for as long as the process holds any lease. */
 int handle_adopt(struct gpulease *handle, struct gpulease_error *error);
 
 /* Undoes that. */

@@ -17,6 +17,9 @@ static json_t *describe(const struct record *record, uid_t uid, const struct out
     int64_t promise_bytes =
         terms_promise(&head->terms, &(struct gpu){.usable_bytes = record->gpus[0].usable_bytes});
     bool has_status = outcome->kind == OUTCOME_EXITED || outcome->kind == OUTCOME_SIGNALLED;
+    int64_t started_ms = epoch_ms(head->started_ns), ended_ms = epoch_ms(now_ns());
+    if (outcome->last_seen_ms)
+        ended_ms = MAX(started_ms, MIN(outcome->last_seen_ms, ended_ms));
 
     json_t *line = json_object();
     json_put(line, "v", json_integer(HISTORY_FORMAT));
@@ -29,9 +32,10 @@ static json_t *describe(const struct record *record, uid_t uid, const struct out
     json_put(line, "vram_bytes", json_known(promise_bytes ? promise_bytes : UNKNOWN));
     json_put(line, "peak_bytes", json_known(outcome->peak_bytes ? outcome->peak_bytes : UNKNOWN));
     json_put(line, "queued_ms", json_integer(epoch_ms(head->arrived_ns)));
-    json_put(line, "started_ms", json_integer(epoch_ms(head->started_ns)));
-    json_put(line, "ended_ms",
-             json_known(outcome->kind == OUTCOME_LOST ? UNKNOWN : epoch_ms(now_ns())));
+    json_put(line, "started_ms", json_integer(started_ms));
+    json_put(line, "ended_ms", json_known(outcome->kind == OUTCOME_LOST ? UNKNOWN : ended_ms));
+    if (outcome->kind == OUTCOME_LOST)
+        json_put(line, "last_seen_ms", json_integer(ended_ms));
     json_put(line, "outcome", json_string(outcome_names[outcome->kind]));
     json_put(line, "status", json_known(has_status ? outcome->status : UNKNOWN));
     return line;

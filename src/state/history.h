@@ -14,10 +14,11 @@ struct outcome {
         OUTCOME_SIGNALLED, /* `status` is the signal */
         OUTCOME_TIMED_OUT,
         OUTCOME_CANCELLED,
-        OUTCOME_LOST, /* its holder was killed, nobody knows when */
+        OUTCOME_LOST, /* its holder was killed */
     } kind;
     int status;
-    int64_t peak_bytes; /* the most seen on one GPU; 0 if never measured */
+    int64_t peak_bytes;   /* the most seen on one GPU; 0 if never measured */
+    int64_t last_seen_ms; /* if it was found dead: when it was last known to be alive. Else 0 */
 };
 
 extern const char *const outcome_names[]; /* as the history spells them */

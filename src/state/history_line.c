@@ -31,6 +31,7 @@ static bool read_fields(const json_t *object, struct history_line *line)
         !read_number(object, "queued_ms", &line->queued_ms) ||
         !read_number(object, "started_ms", &line->started_ms) ||
         !read_number(object, "ended_ms", &line->ended_ms) ||
+        !read_number(object, "last_seen_ms", &line->last_seen_ms) ||
         !read_text(json_object_get(object, "label"), line->label, sizeof line->label) ||
         json_array_size(gpus) > MAX_GPUS || (share && !json_is_boolean(share)))
         return false;
@@ -58,6 +59,7 @@ static bool order_times(struct history_line *line)
         return false;
     line->queued_ms = MIN(line->queued_ms, line->started_ms);
     line->ended_ms = is_lost ? UNKNOWN : MAX(line->ended_ms, line->started_ms);
+    line->last_seen_ms = is_lost ? MAX(line->last_seen_ms, line->started_ms) : line->ended_ms;
     return true;
 }
 

@@ -13,7 +13,8 @@ struct history_line {
     enum outcome_kind outcome;
     int64_t status, vram_bytes, peak_bytes; /* each may be UNKNOWN */
     int64_t queued_ms, started_ms;
-    int64_t ended_ms; /* UNKNOWN if the lease was lost */
+    int64_t ended_ms;     /* UNKNOWN if the lease was lost */
+    int64_t last_seen_ms; /* its end; if it was lost, when it was last known to be alive */
     int gpu_count;
     char label[LABEL_SIZE];
     char gpus[MAX_GPUS][UUID_SIZE];

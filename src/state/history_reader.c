@@ -13,8 +13,8 @@ static void take_line(struct history_reader *reader, uid_t owner, const char *te
     reader->newer_lines += kind == LINE_NEWER;
     if (kind != LINE_GOOD)
         return;
-    /* Nobody but root can put hours on another's account. A lost lease has none, and is recorded by
-     * whoever finds it. */
+    /* A line counts for the owner of its file, unless that is root. A lost lease is the exception,
+     * since whoever finds it records it. */
     if (owner != 0 && line.outcome != OUTCOME_LOST)
         line.uid = owner;
     reader->visit(&line, reader->context);

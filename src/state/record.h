@@ -2,6 +2,7 @@
  * It is alive exactly while the kernel holds its owner's lock on it. fstat says whose it is. */
 #pragma once
 
+#include "os/file.h"
 #include "os/proc.h"
 #include "policy/rules.h"
 
@@ -18,6 +19,7 @@ enum record_flags {
     RECORD_IS_HOLD = 2,    /* it has no command */
     RECORD_LOGGED = 4,     /* it is in the history already */
     RECORD_IS_AUTO = 8,    /* the hook took it for a program under `auto` */
+    RECORD_TIMED_OUT = 16, /* its holder has been sent SIGTERM for the time limit */
 };
 
 struct record_head {
@@ -59,6 +61,13 @@ int record_create(int dir, struct record *record);
 
 bool record_write(int fd, struct record *record);
 
+/* Notes that the record is alive now, so that the history has the time of a lease whose holder is
+ * killed. Only its owner and root can. */
+static inline void record_touch(int fd)
+{
+    futimens(fd, NULL);
+}
+
 /* Checks bytes that anyone may have written, and cleans the text in them. */
 bool record_check(struct record *record, size_t size);
 
@@ -74,7 +83,8 @@ enum record_state {
 struct record_file {
     int fd; /* while it is open, a dead record cannot come alive */
     uid_t uid;
-    mode_t mode; /* it carries the control channel's requests */
+    mode_t mode;          /* it carries the control channel's requests */
+    int64_t last_seen_ms; /* its time of modification: see record_touch */
 };
 
 /* The caller closes file->fd. */

@@ -129,6 +129,11 @@ class Machine:
         events = map(json.loads, self.log.read_text().split("\n")[:-1])
         return [event for event in events if event["event"] == "start"]
 
+    def history(self) -> list[dict[str, Any]]:
+        """The lines of every user's history."""
+        files = sorted(self.state_dir.glob("history-*.jsonl"))
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
     def home(self, user: int | None = None) -> Path:
         uid = os.geteuid() if user is None else user
         home = self.root / f"home-{uid}"

@@ -71,11 +71,11 @@ static struct sums sums_of(const struct history_line *line, double span_ms)
 static void add_lease(const struct history_line *line, void *context)
 {
     struct summary *summary = context;
-    int64_t ended_ms = MAX(line->started_ms, line->ended_ms);
+    int64_t ended_ms = line->last_seen_ms;
     /* One that ended later was added while it ran. */
     if (ended_ms < summary->since_ms || ended_ms > summary->until_ms)
         return;
-    /* The enclosing lease has the time of a nested one, and a lost one's is not known. */
+    /* The enclosing lease has the time of a nested one. */
     int64_t from_ms = line->is_nested ? ended_ms : MAX(line->started_ms, summary->since_ms);
     spread(summary, line->is_share ? summary->share_ms : summary->whole_ms, from_ms, ended_ms,
            line->gpu_count);
@@ -105,7 +105,7 @@ static void add_running(struct summary *summary, const json_t *lease)
         .peak_bytes = field_number(lease, "used_bytes"),
         .queued_ms = MIN(MAX(field_number(lease, "queued_ms"), 0), started_ms),
         .started_ms = started_ms,
-        .ended_ms = summary->until_ms,
+        .last_seen_ms = summary->until_ms,
     };
     text_copy(line.label, sizeof line.label, field_text(lease, "label"));
     for_each_element(uuid, json_object_get(lease, "gpus"))

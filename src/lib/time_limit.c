@@ -1,0 +1,81 @@
+#include "lib/time_limit.h"
+
+#include "base/units.h"
+#include "lease/held.h"
+
+#include <poll.h>
+#include <signal.h>
+
+static const struct outcome timed_out = {.kind = OUTCOME_TIMED_OUT};
+
+int time_limit_start(struct time_limit *limit, const struct lease *lease,
+                     struct gpulease_error *error)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    struct itimerspec at = {.it_value =
+                                to_timespec(lease_grant(lease)->ends_ns + GRACE_NS + SECOND)};
+    limit->is_set = timer_create(CLOCK_MONOTONIC, &event, &limit->timer) == 0;
+    if (limit->is_set && timer_settime(limit->timer, TIMER_ABSTIME, &at, NULL) == 0)
+        return 0;
+    return fail(error, GPULEASE_SYSTEM,
+                "cannot set a timer for the time limit: %m; see `ulimit -i`");
+}
+
+void time_limit_stop(struct time_limit *limit)
+{
+    if (limit->is_set)
+        timer_delete(limit->timer);
+    limit->is_set = false;
+}
+
+/* Neither the lock of stdio nor a full pipe may hold up the signal. */
+static void announce(const struct lease *lease)
+{
+    const struct grant *grant = lease_grant(lease);
+    char line[256];
+    snprintf(line, sizeof line,
+             "gpulease: the time limit of %s has run out for %s; SIGTERM now, SIGKILL in %s\n",
+             duration_text(grant->ends_ns - grant->started_ns).text, lease_id(lease),
+             duration_text(GRACE_NS).text);
+    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) == 1)
+        (void)!write(STDERR_FILENO, line, strlen(line));
+}
+
+static void send_signal(pid_t pid, void *number)
+{
+    kill(pid, *(int *)number);
+}
+
+/* A process that outlives the signal writes its history when it ends, which gives its true time. */
+static void end_process(struct lease *lease, int number, bool with_descendants)
+{
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) < 0 || action.sa_handler == SIG_DFL)
+        lease_log(lease, &timed_out);
+    if (with_descendants)
+        proc_visit_descendants(send_signal, &number);
+    kill(getpid(), number);
+}
+
+int64_t time_limit_enforce(struct time_limit *limit, struct lease *lease, bool with_descendants)
+{
+    int64_t ends_ns = lease_grant(lease)->ends_ns;
+    if (now_ns() < ends_ns)
+        return ends_ns;
+    if (!limit->has_run_out) {
+        limit->has_run_out = true;
+        announce(lease);
+        lease_annotate(lease, "out of time", RECORD_TIMED_OUT);
+        end_process(lease, SIGTERM, with_descendants);
+    }
+    if (now_ns() < ends_ns + GRACE_NS)
+        return ends_ns + GRACE_NS;
+    end_process(lease, SIGKILL, with_descendants);
+    return NEVER;
+}
+
+const struct outcome *time_limit_outcome(const struct time_limit *limit,
+                                         const struct outcome *outcome)
+{
+    return limit->has_run_out ? &timed_out : outcome;
+}
