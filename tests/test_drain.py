@@ -152,13 +152,11 @@ def test_a_reason_stays_text(machine):
     assert drained(machine) == {0: "a\\x1b[2J\\x0ab"}
 
 
-@pytest.mark.machine("four", "gpu 3 lost 999")
 @pytest.mark.parametrize(
     ("args", "message"),
     [
         ([], "name the GPUs"),
         (["0,7"], "7"),
-        (["0", "3"], "GPU 3 does not answer"),
         (["0", "--reason", "x" * 256], "the limit is 255 bytes"),
         (["--undo", "--reason", "x"], "takes no --reason"),
     ],

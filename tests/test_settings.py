@@ -13,6 +13,8 @@ def try_once(machine, *request, **options):
     [
         "exclude_gpus = 0, 1",
         "\ufeff# our box\r\n\r\n[gpulease]\r\n  Exclude-GPUs=0-1  # broken fans\r\n",
+        "# our box\rkeep = 5m\rexclude_gpus = 0-1\r",
+        "keep = 5m ; mixed\rexclude_gpus = 0\r\nexclude_gpus = 1\n",
         'keep = 5m\n\texclude_gpus: "0"\nexclude_gpus = 3B:00.0 ; and this one',
     ],
 )
@@ -54,10 +56,10 @@ def test_ignored_programs_are_not_use(machine):
     assert try_once(machine, "--vram", "78G").returncode == 75
 
 
-@pytest.mark.machine("one", "gpu 0 used 2000")
+@pytest.mark.machine("one", "gpu 0 used 6000")
 def test_the_threshold_of_unexplained_memory(machine):
     assert try_once(machine).returncode == 75
-    machine.configure("unexplained_memory = 2G")
+    machine.configure("unexplained_memory = 6G")
     assert try_once(machine).returncode == 0
 
 

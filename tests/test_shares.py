@@ -42,11 +42,35 @@ def test_used_memory_is_not_counted_twice(machine):
 
 
 @pytest.mark.machine("one", "pid-namespace 1")
-def test_a_promise_whose_use_cannot_be_told_is_wholly_untaken(machine):
+def test_use_that_cannot_be_told_counts_against_the_promise(machine):
     machine.job("--vram", "30G", job_options=["--memory", "20G"]).wait_started()
     machine.forget_readings()
-    assert try_once(machine, "--vram", "30G").returncode == 75
-    assert try_once(machine, "--vram", "28G").returncode == 0
+    assert try_once(machine, "--vram", "50G").returncode == 75
+    assert try_once(machine, "--vram", "49G").returncode == 0
+
+
+def start_share(machine):
+    machine.forget_readings()
+    return machine.job("--vram", "1G").wait_started()
+
+
+@pytest.mark.machine("a6000")
+def test_idle_shares_with_a_promise_gather_on_one_gpu(machine):
+    assert [start_share(machine) for _ in range(8)] == [[0]] * 8
+    assert machine.job("-n", 7).wait_started() == list(range(1, 8))
+
+
+def test_a_promise_joins_idle_shares_and_not_busy_ones(machine):
+    machine.set("gpu 0 utilisation 60")
+    assert machine.job("--vram", "1G", "--on", 0).wait_started() == [0]
+    assert [start_share(machine) for _ in range(2)] == [[1], [1]]
+    machine.set("gpu 1 utilisation 60")
+    assert machine.job("--vram", "1G").wait_started() == [2]
+
+
+def test_shares_that_are_still_starting_spread(machine):
+    jobs = [machine.job("--vram", "1G", job_options=["--no-context"]) for _ in range(4)]
+    assert sorted(job.wait_started()[0] for job in jobs) == [0, 1, 2, 3]
 
 
 @pytest.mark.machine("one")

@@ -21,8 +21,10 @@ static void draw_numbers(const struct screen *screen, const json_t *gpus)
         table_text(&table, PLAIN, field_text(gpu, "pci"));
         table_text(&table, PLAIN, field_number_text(gpu, "numa_node").text);
         table_text(&table, PLAIN, field_text(gpu, "uuid"));
-        table_text(&table, RED,
-                   error == UNKNOWN ? "" : word_of("the driver gives error %d", error).text);
+        if (*field_text(gpu, "fault") || error == UNKNOWN)
+            table_text(&table, RED, field_text(gpu, "fault"));
+        else
+            table_add(&table, RED, "the driver gives error %d", error);
     }
     table_finish(&table, screen, "");
 }

@@ -1,6 +1,7 @@
 #include "state/drain.h"
 #include "cli/command.h"
 #include "job/say.h"
+#include "lease/index_drain.h"
 #include "lease/node.h"
 
 #include <strings.h>
@@ -11,26 +12,24 @@ static bool is_admin(const struct settings *settings)
     return geteuid() == 0 || (gid != (gid_t)-1 && (getegid() == gid || group_member(gid)));
 }
 
-/* No list, or "all", is every GPU that answers. */
+/* No list, or "all", is every GPU. */
 static int select_gpus(const struct machine *machine, char *const *lists, gpuset *gpus,
                        struct gpulease_error *error)
 {
-    gpuset answering = 0;
-    for (int g = 0; g < machine->count; g++)
-        answering |= machine->gpus[g].uuid[0] ? gpuset_of(g) : 0;
-    for (*gpus = *lists ? 0 : answering; *lists; lists++) {
-        gpuset named = answering;
+    for (*gpus = *lists ? 0 : gpuset_up_to(machine->count); *lists; lists++) {
+        gpuset named = gpuset_up_to(machine->count);
         if (strcasecmp(*lists, "all") != 0 &&
             machine_select(machine, "drain", *lists, false, &named, error) < 0)
             return GPULEASE_INVALID;
         *gpus |= named;
     }
-    if (*gpus & ~answering)
-        return fail(error, GPULEASE_DRIVER,
-                    "GPU %s does not answer, so it has no UUID to drain it by; it is not given "
-                    "out while that lasts",
-                    gpuset_text(machine, *gpus & ~answering).text);
     return 0;
+}
+
+static struct word drain_name(const struct machine *machine, int g)
+{
+    const char *uuid = machine->gpus[g].uuid;
+    return *uuid ? word_of("%s", uuid) : index_drain_name(machine, g);
 }
 
 static int drain(const struct node *node, gpuset gpus, const char *reason,
@@ -38,7 +37,8 @@ static int drain(const struct node *node, gpuset gpus, const char *reason,
 {
     struct machine machine = reading_machine(node->reading);
     for_each_gpu(g, gpus)
-        if (!drain_set(&node->folder, node->settings.admin_gid, machine.gpus[g].uuid, reason))
+        if (!drain_set(&node->folder, node->settings.admin_gid, drain_name(&machine, g).text,
+                       reason))
             return folder_fail(&node->folder, "write " DRAIN_FOLDER "/ in", error);
     if (gpus)
         say("drained GPU%s %s: running jobs finish, and no new one starts",
@@ -49,9 +49,11 @@ static int drain(const struct node *node, gpuset gpus, const char *reason,
 static int undo(const struct node *node, gpuset gpus, struct gpulease_error *error)
 {
     struct machine machine = reading_machine(node->reading);
-    gpus &= drain_find(&node->folder, node->settings.admin_gid, &machine);
+    gpus &= drain_find(&node->folder, node->settings.admin_gid, &machine) |
+            index_drain_find(&node->folder, node->settings.admin_gid, &machine);
     for_each_gpu(g, gpus)
-        if (!drain_clear(&node->folder, machine.gpus[g].uuid))
+        if (!drain_clear(&node->folder, machine.gpus[g].uuid) ||
+            !drain_clear(&node->folder, index_drain_name(&machine, g).text))
             return folder_fail(&node->folder, "write " DRAIN_FOLDER "/ in", error);
     if (gpus)
         say("back in service: GPU%s %s", plural(gpuset_count(gpus)),
@@ -86,6 +88,9 @@ static int run(struct invocation *invocation)
     int result = select_gpus(&machine, invocation->operands, &gpus, &error);
     if (result == 0)
         result = undoes ? undo(&node, gpus, &error) : drain(&node, gpus, reason, &error);
+    /* The stored reading says which GPUs are drained by index. */
+    if (result == 0)
+        node_read(&node, false, NULL);
     return result < 0 ? complain_of(&error) : 0;
 }
 

@@ -1,13 +1,19 @@
 #include "driver/nvml.h"
 
+#include "driver/cuda.h"
 #include "driver/nvml_facts.h"
-#include "driver/nvml_usage.h"
+#include "driver/nvml_merge.h"
+#include "driver/nvml_threads.h"
 
 #include <dlfcn.h>
 #include <stddef.h>
 
 /* The name without the .1 may be the toolkit's stub. */
 #define LIBRARY "libnvidia-ml.so.1"
+
+/* How long a card may stay behind the others, the first time and once it is known to be silent. */
+#define FIRST_PATIENCE_NS SECOND
+#define LATER_PATIENCE_NS (50 * MILLISECOND)
 
 #define NVML_SYMBOL(name, ...) {"nvml" #name, offsetof(struct nvml, name)},
 
@@ -55,53 +61,18 @@ static int nvml_start(struct nvml *nvml, struct gpulease_error *error)
 
 void nvml_stop(struct nvml *nvml)
 {
-    if (nvml->started && nvml->Shutdown)
+    /* A hung call may yet return into what this would free. */
+    if (nvml->started && nvml->Shutdown && !cards_are_being_read())
         nvml->Shutdown();
     nvml->started = false;
 }
 
-/* `result` is that of the call that gave the handle. */
-static bool add_gpu(struct draft *draft, int index, int mig_index, nvml_device card,
-                    nvml_device handle, int result)
+static bool has_facts(const struct machine *machine)
 {
-    if (draft->machine.count == MAX_GPUS)
-        return false;
-    int g = draft->machine.count++;
-    struct gpu *gpu = &draft->machine.gpus[g];
-    gpu_init(gpu);
-    gpu->index = index;
-    gpu->mig_index = mig_index;
-    char uuid[96] = "";
-    gpu->error = result ? result : draft->nvml->DeviceGetUUID(handle, uuid, sizeof uuid);
-    /* Before driver 470, the UUIDs of a card's instances differ only past this length. */
-    if (!gpu->error && strlen(uuid) >= UUID_SIZE)
-        gpu->error = NVML_NOT_SUPPORTED;
-    if (!gpu->error)
-        text_copy(gpu->uuid, sizeof gpu->uuid, uuid);
-    draft->handles[g] = gpu->error ? NULL : handle;
-    draft->cards[g] = gpu->error ? NULL : card;
-    return true;
-}
-
-/* Adds a card, or its instances if it is in MIG mode. Returns false if there is no room. */
-static bool add_card(struct draft *draft, int index)
-{
-    const struct nvml *nvml = draft->nvml;
-    nvml_device card = NULL, instance = NULL;
-    unsigned mig = 0, pending, slots = 0;
-    int result = nvml->DeviceGetHandleByIndex_v2((unsigned)index, &card);
-    if (result || NVML_CALL(nvml, DeviceGetMigMode, card, &mig, &pending) || !mig)
-        return add_gpu(draft, index, UNKNOWN, card, card, result);
-
-    int before = draft->machine.count;
-    NVML_CALL(nvml, DeviceGetMaxMigDeviceCount, card, &slots);
-    for (unsigned slot = 0; slot < slots; slot++) {
-        result = NVML_CALL(nvml, DeviceGetMigDeviceHandleByIndex, card, slot, &instance);
-        if (result != NVML_NOT_FOUND && !add_gpu(draft, index, (int)slot, card, instance, result))
+    for (int g = 0; g < machine->count; g++)
+        if (machine->gpus[g].error)
             return false;
-    }
-    return draft->machine.count > before ||
-           add_gpu(draft, index, UNKNOWN, card, card, NVML_NOT_FOUND);
+    return machine->count;
 }
 
 static bool reuse_facts(struct machine *machine, const struct machine *earlier)
@@ -109,7 +80,7 @@ static bool reuse_facts(struct machine *machine, const struct machine *earlier)
     if (earlier->count != machine->count)
         return false;
     for (int g = 0; g < machine->count; g++)
-        if (earlier->gpus[g].error || earlier->gpus[g].index != machine->gpus[g].index ||
+        if (earlier->gpus[g].index != machine->gpus[g].index ||
             strcmp(earlier->gpus[g].uuid, machine->gpus[g].uuid) != 0)
             return false;
     for (int g = 0; g < machine->count; g++)
@@ -117,54 +88,72 @@ static bool reuse_facts(struct machine *machine, const struct machine *earlier)
     return true;
 }
 
-static int fill(struct draft *draft, const struct machine *earlier, bool with_utilization,
-                struct gpulease_error *error)
+static bool read_in_turn(const struct card_query *query, int count, struct card **cards)
 {
-    unsigned count = 0;
-    int result = draft->nvml->DeviceGetCount_v2(&count);
-    if (result != NVML_SUCCESS)
-        return fail_start(result, error);
-    for (unsigned index = 0; index < count; index++)
-        if (!add_card(draft, (int)index))
-            return fail(error, GPULEASE_DRIVER,
-                        "this machine is past the limit of %d GPUs and MIG instances", MAX_GPUS);
-    if (!reuse_facts(&draft->machine, earlier))
-        nvml_read_facts(draft);
-    for (int g = 0; g < draft->machine.count && result == 0; g++)
-        if (draft->handles[g])
-            result = nvml_read_usage(draft, g, with_utilization, error);
+    for (int i = 0; i < count; i++) {
+        cards[i] = card_new(query, i);
+        if (!cards[i])
+            return false;
+        card_read(cards[i]);
+    }
+    return true;
+}
+
+static int read_cards(struct card_query *query, int count, int64_t patience_ns,
+                      const struct machine *earlier, struct reading **reading,
+                      struct gpulease_error *error)
+{
+    struct card *cards[MAX_GPUS] = {0};
+    int64_t began_ns = now_ns();
+    query->with_links = query->with_facts && count > 1;
+    bool has_memory = count < 2 || cuda_is_starting()
+                          ? read_in_turn(query, count, cards)
+                          : cards_read_apart(query, count, patience_ns, cards);
+    int result =
+        has_memory ? cards_merge(cards, count, earlier, reading, error) : fail_memory(error);
+    if (result == 0) {
+        struct machine machine = reading_machine(*reading);
+        if (query->with_facts)
+            nvml_join_cards(cards, &machine);
+        (*reading)->began_ns = began_ns;
+        (*reading)->ended_ns = now_ns();
+        (*reading)->has_utilization = query->with_utilization;
+        memcpy((*reading)->driver_version, query->nvml.version, sizeof query->nvml.version);
+    }
+    for (int i = 0; i < count; i++)
+        card_free(cards[i]);
     return result;
 }
 
-int nvml_read(struct nvml *nvml, const struct machine *earlier, bool with_utilization,
+int nvml_read(struct nvml *nvml, const struct machine *earlier, struct reading_options options,
               struct reading **reading, struct gpulease_error *error)
 {
+    unsigned count = 0;
     int result = nvml_start(nvml, error);
     if (result < 0)
         return result;
-    struct reading head = {.began_ns = now_ns(), .has_utilization = with_utilization};
-    struct gpu gpus[MAX_GPUS];
-    struct draft draft = {.nvml = nvml, .machine.gpus = gpus};
-    result = fill(&draft, earlier, with_utilization, error);
-    auto_free struct use *uses = draft.uses;
-    auto_free struct process *processes = draft.processes;
+    if ((result = nvml->DeviceGetCount_v2(&count)) != NVML_SUCCESS)
+        return fail_start(result, error);
+    if (count > MAX_GPUS)
+        return fail(error, GPULEASE_DRIVER, TOO_MANY_GPUS, MAX_GPUS);
+
+    struct card_query query = {.nvml = *nvml,
+                               .with_facts = !has_facts(earlier),
+                               .with_utilization = options.with_utilization};
+    int64_t patience_ns = machine_silent(earlier) ? LATER_PATIENCE_NS : FIRST_PATIENCE_NS;
+    /* What the other cards say must arrive before the time is up. */
+    patience_ns = MIN(options.is_patient ? NEVER : patience_ns, options.timeout_ns / 3 * 2);
+    result = read_cards(&query, (int)count, patience_ns, earlier, reading, error);
     if (result < 0)
         return result;
-
-    head.gpu_count = draft.machine.count;
-    head.use_count = draft.use_count;
-    head.process_count = draft.process_count;
-    head.ended_ns = now_ns();
-    text_copy(head.driver_version, sizeof head.driver_version, nvml->version);
-    *reading = malloc(reading_size(&head));
-    if (!*reading)
-        return fail_memory(error);
-    **reading = head;
-    memcpy((*reading)->gpus, gpus, (size_t)head.gpu_count * sizeof *gpus);
-    if (uses) {
-        memcpy(reading_uses(*reading), uses, (size_t)head.use_count * sizeof *uses);
-        memcpy(reading_processes(*reading), processes,
-               (size_t)head.process_count * sizeof *processes);
-    }
-    return 0;
+    /* During the wait for a silent card, what the others said has grown old. */
+    struct machine machine = reading_machine(*reading);
+    bool is_old = machine_silent(&machine) && patience_ns > LATER_PATIENCE_NS;
+    if (!is_old && (query.with_facts || reuse_facts(&machine, earlier)))
+        return 0;
+    free(*reading);
+    *reading = NULL;
+    query.with_facts = true;
+    return read_cards(&query, (int)count, is_old ? LATER_PATIENCE_NS : patience_ns, earlier,
+                      reading, error);
 }

@@ -10,6 +10,7 @@ enum {
     NVML_NOT_FOUND = 6,
     NVML_BUFFER_TOO_SMALL = 7,
     NVML_DRIVER_NOT_LOADED = 9,
+    NVML_TIMEOUT = 10,
     NVML_FUNCTION_NOT_FOUND = 13,
     NVML_BLOCKED = 17,
     NVML_VERSION_MISMATCH = 18,
@@ -20,6 +21,9 @@ enum {
 #define NVML_REMOTE_GPU 0
 #define NVML_MODE_PROHIBITED 2
 #define NVML_MODE_EXCLUSIVE 3
+#define NVML_UNCORRECTED 1
+#define NVML_SINCE_RESET 0
+#define NVML_WINDOWS_DISPLAY 0
 
 typedef struct nvml_device *nvml_device;
 
@@ -53,36 +57,41 @@ struct nvml_process {
 
 /* The first four are required. Any other may be missing or unsupported. */
 #define NVML_REQUIRED_CALLS 4
-#define NVML_CALLS(X)                                                            \
-    X(Init_v2, void)                                                             \
-    X(DeviceGetCount_v2, unsigned *)                                             \
-    X(DeviceGetHandleByIndex_v2, unsigned, nvml_device *)                        \
-    X(DeviceGetUUID, nvml_device, char *, unsigned)                              \
-    X(Shutdown, void)                                                            \
-    X(SystemGetDriverVersion, char *, unsigned)                                  \
-    X(DeviceGetName, nvml_device, char *, unsigned)                              \
-    X(DeviceGetPciInfo_v3, nvml_device, struct nvml_pci *)                       \
-    X(DeviceGetMinorNumber, nvml_device, unsigned *)                             \
-    X(DeviceGetCudaComputeCapability, nvml_device, int *, int *)                 \
-    X(DeviceGetNumGpuCores, nvml_device, unsigned *)                             \
-    X(DeviceGetComputeMode, nvml_device, int *)                                  \
-    X(DeviceGetMemoryInfo, nvml_device, struct nvml_memory *)                    \
-    X(DeviceGetMemoryInfo_v2, nvml_device, struct nvml_memory_v2 *)              \
-    X(DeviceGetUtilizationRates, nvml_device, struct nvml_utilization *)         \
-    X(DeviceGetComputeRunningProcesses_v2, nvml_device, unsigned *, void *)      \
-    X(DeviceGetComputeRunningProcesses_v3, nvml_device, unsigned *, void *)      \
-    X(DeviceGetGraphicsRunningProcesses_v2, nvml_device, unsigned *, void *)     \
-    X(DeviceGetGraphicsRunningProcesses_v3, nvml_device, unsigned *, void *)     \
-    X(DeviceGetMPSComputeRunningProcesses_v2, nvml_device, unsigned *, void *)   \
-    X(DeviceGetMPSComputeRunningProcesses_v3, nvml_device, unsigned *, void *)   \
-    X(DeviceGetMigMode, nvml_device, unsigned *, unsigned *)                     \
-    X(DeviceGetMaxMigDeviceCount, nvml_device, unsigned *)                       \
-    X(DeviceGetMigDeviceHandleByIndex, nvml_device, unsigned, nvml_device *)     \
-    X(DeviceGetTopologyCommonAncestor, nvml_device, nvml_device, int *)          \
-    X(DeviceGetNvLinkState, nvml_device, unsigned, int *)                        \
-    X(DeviceGetNvLinkRemotePciInfo_v2, nvml_device, unsigned, struct nvml_pci *) \
-    X(DeviceGetNvLinkRemoteDeviceType, nvml_device, unsigned, int *)             \
-    X(DeviceGetCpuAffinity, nvml_device, unsigned, unsigned long *)              \
+#define NVML_CALLS(X)                                                                     \
+    X(Init_v2, void)                                                                      \
+    X(DeviceGetCount_v2, unsigned *)                                                      \
+    X(DeviceGetHandleByIndex_v2, unsigned, nvml_device *)                                 \
+    X(DeviceGetUUID, nvml_device, char *, unsigned)                                       \
+    X(Shutdown, void)                                                                     \
+    X(SystemGetDriverVersion, char *, unsigned)                                           \
+    X(DeviceGetName, nvml_device, char *, unsigned)                                       \
+    X(DeviceGetPciInfo_v3, nvml_device, struct nvml_pci *)                                \
+    X(DeviceGetMinorNumber, nvml_device, unsigned *)                                      \
+    X(DeviceGetCudaComputeCapability, nvml_device, int *, int *)                          \
+    X(DeviceGetNumGpuCores, nvml_device, unsigned *)                                      \
+    X(DeviceGetComputeMode, nvml_device, int *)                                           \
+    X(DeviceGetMemoryInfo, nvml_device, struct nvml_memory *)                             \
+    X(DeviceGetMemoryInfo_v2, nvml_device, struct nvml_memory_v2 *)                       \
+    X(DeviceGetUtilizationRates, nvml_device, struct nvml_utilization *)                  \
+    X(DeviceGetComputeRunningProcesses_v2, nvml_device, unsigned *, void *)               \
+    X(DeviceGetComputeRunningProcesses_v3, nvml_device, unsigned *, void *)               \
+    X(DeviceGetGraphicsRunningProcesses_v2, nvml_device, unsigned *, void *)              \
+    X(DeviceGetGraphicsRunningProcesses_v3, nvml_device, unsigned *, void *)              \
+    X(DeviceGetMPSComputeRunningProcesses_v2, nvml_device, unsigned *, void *)            \
+    X(DeviceGetMPSComputeRunningProcesses_v3, nvml_device, unsigned *, void *)            \
+    X(DeviceGetMigMode, nvml_device, unsigned *, unsigned *)                              \
+    X(DeviceGetMaxMigDeviceCount, nvml_device, unsigned *)                                \
+    X(DeviceGetMigDeviceHandleByIndex, nvml_device, unsigned, nvml_device *)              \
+    X(DeviceGetGpuInstanceId, nvml_device, unsigned *)                                    \
+    X(DeviceGetTotalEccErrors, nvml_device, int, int, unsigned long long *)               \
+    X(DeviceGetRemappedRows, nvml_device, unsigned *, unsigned *, unsigned *, unsigned *) \
+    X(DeviceGetNumaNodeId, nvml_device, unsigned *)                                       \
+    X(DeviceGetDriverModel, nvml_device, int *, int *)                                    \
+    X(DeviceGetTopologyCommonAncestor, nvml_device, nvml_device, int *)                   \
+    X(DeviceGetNvLinkState, nvml_device, unsigned, int *)                                 \
+    X(DeviceGetNvLinkRemotePciInfo_v2, nvml_device, unsigned, struct nvml_pci *)          \
+    X(DeviceGetNvLinkRemoteDeviceType, nvml_device, unsigned, int *)                      \
+    X(DeviceGetCpuAffinity, nvml_device, unsigned, unsigned long *)                       \
     X(DeviceGetMemoryAffinity, nvml_device, unsigned, unsigned long *, unsigned)
 
 #define NVML_MEMBER(name, ...) int (*name)(__VA_ARGS__); // NOLINT(bugprone-macro-parentheses)
@@ -102,14 +111,3 @@ static inline bool nvml_is_unknown(int result)
     return result == NVML_NOT_SUPPORTED || result == NVML_NO_PERMISSION ||
            result == NVML_FUNCTION_NOT_FOUND;
 }
-
-/* A reading in the making. */
-struct draft {
-    struct nvml *nvml;
-    struct machine machine;
-    nvml_device handles[MAX_GPUS]; /* NULL if it does not answer */
-    nvml_device cards[MAX_GPUS];   /* the same, or a MIG instance's parent */
-    struct use *uses;
-    struct process *processes;
-    int use_count, process_count;
-};

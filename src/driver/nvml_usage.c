@@ -41,59 +41,21 @@ static void read_memory(const struct nvml *nvml, nvml_device handle, struct gpu 
     gpu->used_bytes = MAX(gpu->usable_bytes - (int64_t)memory.free, 0);
 }
 
-static int find_process(const struct draft *draft, pid_t pid)
+static void add_use(struct card *card, int g, const struct nvml_process *listed, bool computes)
 {
-    for (int i = 0; i < draft->process_count; i++)
-        if (draft->processes[i].pid == pid)
-            return i;
-    return -1;
-}
-
-/* Adds a process and its ancestors. Returns its place, or -1 if there is no room. */
-static int add_lineage(struct draft *draft, pid_t pid)
-{
-    int first = find_process(draft, pid);
-    if (first >= 0)
-        return first;
-    first = draft->process_count;
-    while (draft->process_count < MAX_PROCESSES) {
-        struct process process = proc_describe(pid);
-        pid = process.parent_pid;
-        int known = find_process(draft, pid);
-        bool is_last = pid <= 0 || known >= 0;
-        process.parent = is_last ? known : draft->process_count + 1;
-        draft->processes[draft->process_count++] = process;
-        if (is_last)
-            return first;
+    /* Drivers 535.113 to 560 give a container's processes 0 bytes, which no context has. */
+    bool is_known = !(listed->bytes >> 62) && (listed->bytes || !computes);
+    if (!grow(&card->uses, card->use_count, sizeof *card->uses)) {
+        card->is_out_of_memory = true;
+        return;
     }
-    return -1;
-}
-
-static int add_use(struct draft *draft, int g, const struct nvml_process *listed, bool computes,
-                   struct gpulease_error *error)
-{
-    if (!draft->uses) {
-        draft->uses = malloc(MAX_USES * sizeof *draft->uses);
-        draft->processes = malloc(MAX_PROCESSES * sizeof *draft->processes);
-        draft->use_count = draft->process_count = 0;
-    }
-    if (!draft->uses || !draft->processes)
-        return fail_memory(error);
-    int before = draft->process_count;
-    int process = add_lineage(draft, (pid_t)listed->pid);
-    if (process < 0 || draft->use_count == MAX_USES)
-        return fail(error, GPULEASE_DRIVER, "more than %d processes use the GPUs", MAX_USES);
-    /* A process can be in several lists, with the same memory in each. */
-    for (int i = 0; i < draft->use_count && process < before; i++)
-        if (draft->uses[i].gpu == g && draft->uses[i].process == process)
-            return 0;
-    draft->uses[draft->use_count++] = (struct use){
+    card->uses[card->use_count++] = (struct use){
         .gpu = g,
-        .process = process,
+        .process = (int32_t)listed->pid,
         .computes = computes,
-        .bytes = listed->bytes >> 62 ? UNKNOWN : (int64_t)listed->bytes,
+        .draws = !computes,
+        .bytes = is_known ? (int64_t)listed->bytes : UNKNOWN,
     };
-    return 0;
 }
 
 typedef int (*list_call)(nvml_device, unsigned *, void *);
@@ -120,47 +82,61 @@ static size_t v3_record_size(const struct nvml *nvml)
     return minor >= 43 && minor <= 86 ? NVML_WIDE_PROCESS_SIZE : sizeof(struct nvml_process);
 }
 
-static int read_list(struct draft *draft, int g, list_call v2, list_call v3, bool computes,
-                     struct gpulease_error *error)
+/* Returns whether the list has any process. */
+static bool read_list(struct card *card, nvml_device handle, struct gpu *gpu, list_call v2,
+                      list_call v3, bool computes)
 {
     auto_free char *records = NULL;
     unsigned count = 0;
     size_t size = sizeof(struct nvml_process);
-    int result = call_list(v2, draft->handles[g], &records, &count);
+    int result = call_list(v2, handle, &records, &count);
     if (nvml_is_unknown(result)) {
-        result = call_list(v3, draft->handles[g], &records, &count);
-        size = v3_record_size(draft->nvml);
+        result = call_list(v3, handle, &records, &count);
+        size = v3_record_size(&card->query.nvml);
     }
-    note_result(&draft->machine.gpus[g], result);
+    note_result(gpu, result);
     for (unsigned i = 0; i < count && result == NVML_SUCCESS; i++)
-        result = add_use(draft, g, (const void *)(records + i * size), computes, error);
-    return MIN(result, 0);
+        add_use(card, (int)(gpu - card->gpus), (const void *)(records + i * size), computes);
+    return result == NVML_SUCCESS && count;
 }
 
-int nvml_read_usage(struct draft *draft, int g, bool with_utilization, struct gpulease_error *error)
+/* Under WSL, Windows has memory of its own on the GPU. On a GPU that is a NUMA node, as in a GH200
+ * or GB200, the kernel's pages stay after their process has ended. */
+static bool keeps_memory(const struct card *card)
 {
-    const struct nvml *nvml = draft->nvml;
-    struct gpu *gpu = &draft->machine.gpus[g];
-    bool is_whole = gpu->mig_index == UNKNOWN;
+    const struct nvml *nvml = &card->query.nvml;
+    unsigned node;
+    int model, pending;
+    return !NVML_CALL(nvml, DeviceGetNumaNodeId, card->handle, &node) ||
+           (!NVML_CALL(nvml, DeviceGetDriverModel, card->handle, &model, &pending) &&
+            model == NVML_WINDOWS_DISPLAY) ||
+           access("/dev/dxg", F_OK) == 0;
+}
+
+void nvml_read_usage(struct card *card, nvml_device handle, struct gpu *gpu)
+{
+    const struct nvml *nvml = &card->query.nvml;
     int mode = 0;
-    note_result(gpu, NVML_CALL(nvml, DeviceGetComputeMode, draft->cards[g], &mode));
+    if (NVML_CALL(nvml, DeviceGetComputeMode, handle, &mode))
+        mode = 0;
     gpu->mode = mode == NVML_MODE_PROHIBITED ? MODE_PROHIBITED : MODE_DEFAULT;
     gpu->mode = mode == NVML_MODE_EXCLUSIVE ? MODE_EXCLUSIVE : gpu->mode;
 
-    struct nvml_utilization rates;
-    if (with_utilization && is_whole &&
-        !NVML_CALL(nvml, DeviceGetUtilizationRates, draft->handles[g], &rates))
-        gpu->utilization = (int)MIN(rates.gpu, 100);
-
-    int result = read_list(draft, g, nvml->DeviceGetComputeRunningProcesses_v2,
-                           nvml->DeviceGetComputeRunningProcesses_v3, true, error);
-    read_memory(nvml, draft->handles[g], gpu);
+    read_list(card, handle, gpu, nvml->DeviceGetComputeRunningProcesses_v2,
+              nvml->DeviceGetComputeRunningProcesses_v3, true);
+    read_memory(nvml, handle, gpu);
+    bool is_drawn_on = false;
     /* The other lists are as slow as the first, and an empty GPU is the case that must be quick. */
-    if (result < 0 || (gpu->used_bytes != UNKNOWN && gpu->used_bytes < 2 * MIB))
-        return result;
-    result = read_list(draft, g, nvml->DeviceGetMPSComputeRunningProcesses_v2,
-                       nvml->DeviceGetMPSComputeRunningProcesses_v3, true, error);
-    return result < 0 ? result
-                      : read_list(draft, g, nvml->DeviceGetGraphicsRunningProcesses_v2,
-                                  nvml->DeviceGetGraphicsRunningProcesses_v3, false, error);
+    if (gpu->used_bytes == UNKNOWN || gpu->used_bytes >= 2 * MIB) {
+        read_list(card, handle, gpu, nvml->DeviceGetMPSComputeRunningProcesses_v2,
+                  nvml->DeviceGetMPSComputeRunningProcesses_v3, true);
+        is_drawn_on = read_list(card, handle, gpu, nvml->DeviceGetGraphicsRunningProcesses_v2,
+                                nvml->DeviceGetGraphicsRunningProcesses_v3, false);
+        gpu->keeps_memory = keeps_memory(card);
+    }
+    /* Utilisation helps to tell a renderer from a desktop. */
+    struct nvml_utilization rates;
+    if ((card->query.with_utilization || is_drawn_on) && gpu->mig_index == UNKNOWN &&
+        !NVML_CALL(nvml, DeviceGetUtilizationRates, handle, &rates))
+        gpu->utilization = (int)MIN(rates.gpu, 100);
 }

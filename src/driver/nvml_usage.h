@@ -1,7 +1,7 @@
 /* A GPU's memory, mode, utilisation and processes. */
 #pragma once
 
-#include "driver/nvml_api.h"
+#include "driver/nvml_card.h"
 
-int nvml_read_usage(struct draft *draft, int g, bool with_utilization,
-                    struct gpulease_error *error);
+/* `gpu` is one of the card's, and `handle` is its own. */
+void nvml_read_usage(struct card *card, nvml_device handle, struct gpu *gpu);

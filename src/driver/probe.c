@@ -13,8 +13,8 @@
 #define LINGER_NS (3 * SECOND)
 
 struct question {
-    int32_t with_utilization;
-    int32_t gpu_count; /* of an earlier reading, whose GPUs follow */
+    struct reading_options options;
+    int64_t gpu_count; /* of an earlier reading, whose GPUs follow */
 };
 
 struct answer {
@@ -43,8 +43,8 @@ static void *serve(void *argument)
         !channel_receive(channel, gpus, (size_t)question.gpu_count * sizeof *gpus, NULL, NEVER)) {
         struct answer answer = {0};
         auto_free struct reading *reading = NULL;
-        struct machine earlier = {question.gpu_count, gpus};
-        if (nvml_read(&nvml, &earlier, question.with_utilization, &reading, &answer.error) == 0)
+        struct machine earlier = {(int)question.gpu_count, gpus};
+        if (nvml_read(&nvml, &earlier, question.options, &reading, &answer.error) == 0)
             answer.size = (int64_t)reading_size(reading);
         if (!channel_send(channel, &answer, sizeof answer) ||
             !channel_send(channel, reading, (size_t)answer.size))
@@ -107,13 +107,13 @@ static void stop(int64_t timeout_ns)
         probe.child_count--;
 }
 
-static bool ask(const struct machine *earlier, bool with_utilization)
+static bool ask(const struct machine *earlier, struct reading_options options)
 {
     if (probe.channel < 0 && !(probe.uses_child ? start_child() : start_thread()))
         return false;
     probe.asked_ns = now_ns();
     /* If the probe has left, the wait for its answer finds that out. */
-    channel_send(probe.channel, &(struct question){with_utilization, earlier->count},
+    channel_send(probe.channel, &(struct question){options, earlier->count},
                  sizeof(struct question));
     channel_send(probe.channel, earlier->gpus, (size_t)earlier->count * sizeof *earlier->gpus);
     return true;
@@ -136,17 +136,17 @@ static enum channel_result receive_answer(int64_t deadline_ns, struct answer *an
                : CHANNEL_CLOSED;
 }
 
-static int exchange(const struct machine *earlier, bool with_utilization, int64_t timeout_ns,
+static int exchange(const struct machine *earlier, struct reading_options options,
                     struct reading **reading, struct gpulease_error *error)
 {
     /* More than one round is needed if the probe has just left, or owes an older answer. */
     for (int round = 0; round < 3; round++) {
         bool is_current = !probe.asked_ns;
-        if (is_current && !ask(earlier, with_utilization))
+        if (is_current && !ask(earlier, options))
             return fail(error, GPULEASE_SYSTEM, "cannot start the reader of the driver: %m");
         struct answer answer;
         auto_free struct reading *received = NULL;
-        switch (receive_answer(probe.asked_ns + timeout_ns, &answer, &received)) {
+        switch (receive_answer(probe.asked_ns + options.timeout_ns, &answer, &received)) {
         case CHANNEL_INTERRUPTED:
             return fail(error, ERROR_INTERRUPTED, "interrupted");
         case CHANNEL_TIMED_OUT:
@@ -158,7 +158,7 @@ static int exchange(const struct machine *earlier, bool with_utilization, int64_
             return fail(error, GPULEASE_DRIVER,
                         "the NVIDIA driver has not answered for %s; look for Xid errors in dmesg, "
                         "or raise driver_timeout in the settings",
-                        duration_text(timeout_ns).text);
+                        duration_text(options.timeout_ns).text);
         case CHANNEL_CLOSED:
             stop(10 * MILLISECOND);
             break;
@@ -176,16 +176,16 @@ static int exchange(const struct machine *earlier, bool with_utilization, int64_
                 "NVML crashed while it was read; see whether nvidia-smi works");
 }
 
-int probe_read(const struct reading *earlier, bool with_utilization, int64_t timeout_ns,
+int probe_read(const struct reading *earlier, struct reading_options options,
                struct reading **reading, struct gpulease_error *error)
 {
     static struct nvml own_nvml;
     struct machine known =
         earlier ? reading_machine((struct reading *)earlier) : (struct machine){0};
     if (cuda_is_starting())
-        return nvml_read(&own_nvml, &known, with_utilization, reading, error);
+        return nvml_read(&own_nvml, &known, options, reading, error);
     pthread_mutex_lock(&probe.mutex);
-    int result = exchange(&known, with_utilization, timeout_ns, reading, error);
+    int result = exchange(&known, options, reading, error);
     pthread_mutex_unlock(&probe.mutex);
     return result;
 }

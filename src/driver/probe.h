@@ -7,7 +7,7 @@
 #include "os/loop.h"
 
 /* `earlier` may be NULL; it saves asking for what never changes. The caller frees *reading. */
-int probe_read(const struct reading *earlier, bool with_utilization, int64_t timeout_ns,
+int probe_read(const struct reading *earlier, struct reading_options options,
                struct reading **reading, struct gpulease_error *error);
 
 /* For programs with one thread: makes the probe a child, so that NVML's 15 MB leave with it. Waits

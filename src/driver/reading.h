@@ -14,7 +14,7 @@ struct use {
     int32_t gpu;
     int32_t process;
     int32_t computes; /* it is not just drawing */
-    int32_t unused;
+    int32_t draws;
     int64_t bytes; /* may be UNKNOWN */
 };
 
@@ -26,6 +26,13 @@ struct reading {
     int32_t gpu_count, use_count, process_count;
     char driver_version[32];
     struct gpu gpus[];
+};
+
+/* How a reading is to be taken. */
+struct reading_options {
+    int32_t with_utilization;
+    int32_t is_patient; /* a GPU that stays behind the others is given most of the timeout */
+    int64_t timeout_ns;
 };
 
 static inline struct machine reading_machine(struct reading *reading)

@@ -1,8 +1,18 @@
 #include "lease/attribution.h"
 
+#include "lease/usage.h"
+
 #include <signal.h>
 
 #define MPS_SERVER "nvidia-cuda-mps"
+
+/* What the programs that draw on a GPU may hold together and still be a desktop: at rest, and while
+ * they keep the GPU working. */
+#define DESKTOP_BYTES (4 * GIB)
+#define WORKING_DESKTOP_BYTES (512 * MIB)
+#define WORKING_PERCENT 80
+/* Listing the devices through EGL or Vulkan leaves a few MiB on every GPU. */
+#define TRACE_BYTES (32 * MIB)
 
 static bool is_process_of(const struct held_entry *entry, const struct process *process)
 {
@@ -43,7 +53,36 @@ static int find_lease(const struct snapshot *snapshot, const struct use *use)
     return nearest;
 }
 
-static struct attribution attribute(const struct snapshot *snapshot, const struct use *use)
+/* A container engine starts a lease's processes itself, so they do not descend from the lease. */
+static bool may_be_container(const struct snapshot *snapshot, const struct process *process, int g)
+{
+    bool is_contained =
+        process->uid == 0 || process->inner_pid != process->pid || process->state == PROCESS_HIDDEN;
+    for (int i = 0; i < snapshot->held_count; i++) {
+        const struct held_entry *entry = &snapshot->held[i];
+        if (entry->head.kind == RECORD_HELD && gpuset_has(entry->gpus, g) &&
+            (is_contained || entry->uid == process->uid))
+            return true;
+    }
+    return false;
+}
+
+static bool is_ignored_by_name(const struct snapshot *snapshot, const struct use *use)
+{
+    return text_lists(snapshot->settings->ignore_programs,
+                      reading_processes(snapshot->reading)[use->process].name);
+}
+
+/* Whether a process that draws is no part of a desktop, whatever else is on the GPU. */
+static bool draws_for_work(const struct use *use, bool has_lease)
+{
+    if (has_lease)
+        return use->computes || use->bytes == UNKNOWN || use->bytes > TRACE_BYTES;
+    return use->computes && use->bytes > IDLE_CONTEXT_BYTES;
+}
+
+static struct attribution attribute(const struct snapshot *snapshot, const struct use *use,
+                                    bool renders)
 {
     const struct process *process = &reading_processes(snapshot->reading)[use->process];
     const struct gpu *gpu = &snapshot->gpus[use->gpu];
@@ -54,15 +93,18 @@ static struct attribution attribute(const struct snapshot *snapshot, const struc
     int lease = find_lease(snapshot, use);
     if (lease >= 0 && gpuset_has(snapshot->held[lease].gpus, use->gpu))
         return (struct attribution){USE_LEASED, lease};
-    if (!use->computes || text_lists(snapshot->settings->ignore_programs, process->name))
+    if (is_ignored_by_name(snapshot, use) ||
+        (use->draws && !renders && !draws_for_work(use, lease >= 0)))
         return (struct attribution){USE_IGNORED, -1};
     /* A lease may have ended since the reading, and its process must not pass for an outsider. */
     if (process->state == PROCESS_GONE || (kill(process->pid, 0) < 0 && errno == ESRCH))
-        return (struct attribution){USE_ENDING, -1};
+        return (struct attribution){USE_ENDING, -1, .may_be_leased = true};
     int idle = find_entry(snapshot, process, RECORD_IDLE, use->gpu);
     if (idle >= 0 && gpuset_has(snapshot->held[idle].gpus, use->gpu))
         return (struct attribution){is_small ? USE_IDLE : USE_RELEASED, idle};
-    return (struct attribution){lease >= 0 ? USE_STRAY : USE_OUTSIDE, lease};
+    if (lease >= 0)
+        return (struct attribution){USE_STRAY, lease};
+    return (struct attribution){USE_OUTSIDE, -1, may_be_container(snapshot, process, use->gpu)};
 }
 
 static bool is_leased(const struct snapshot *snapshot, int g, bool shares_count)
@@ -74,8 +116,42 @@ static bool is_leased(const struct snapshot *snapshot, int g, bool shares_count)
     return gpuset_has(snapshot->unrecorded, g);
 }
 
+static bool is_taken_for_desktop(const struct snapshot *snapshot, int u, int g)
+{
+    const struct use *use = &reading_uses(snapshot->reading)[u];
+    return use->gpu == g && use->draws && snapshot->attributions[u].kind == USE_IGNORED &&
+           !is_ignored_by_name(snapshot, use);
+}
+
+/* Where the programs that draw take more of a GPU than a desktop does, the larger ones are at work.
+ */
+static void find_renderers(struct snapshot *snapshot, int g)
+{
+    const struct use *uses = reading_uses(snapshot->reading);
+    int64_t drawn_bytes = 0, count = 0, unlisted_bytes = snapshot->gpus[g].used_bytes;
+    bool has_unknown = false, is_alone = !is_leased(snapshot, g, true);
+    for (int u = 0; u < snapshot->reading->use_count; u++) {
+        unlisted_bytes -= uses[u].gpu == g ? MAX(uses[u].bytes, 0) : 0;
+        is_alone &= uses[u].gpu != g || uses[u].draws || snapshot->attributions[u].kind < USE_STRAY;
+        if (!is_taken_for_desktop(snapshot, u, g))
+            continue;
+        drawn_bytes += MAX(uses[u].bytes, 0);
+        has_unknown |= uses[u].bytes == UNKNOWN;
+        count++;
+    }
+    if (has_unknown && is_alone && !snapshot->gpus[g].unified)
+        drawn_bytes += MAX(unlisted_bytes, 0);
+    bool is_working = is_alone && snapshot->gpus[g].utilization >= WORKING_PERCENT;
+    if (drawn_bytes <= (is_working ? WORKING_DESKTOP_BYTES : DESKTOP_BYTES))
+        return;
+    for (int u = 0; u < snapshot->reading->use_count; u++)
+        if (is_taken_for_desktop(snapshot, u, g) &&
+            (uses[u].bytes == UNKNOWN || uses[u].bytes * count >= drawn_bytes))
+            snapshot->attributions[u] = attribute(snapshot, &uses[u], true);
+}
+
 /* Starts the cooldown afresh. */
-static void note_outsider(struct snapshot *snapshot, const struct use *use)
+static void note_outsider(struct snapshot *snapshot, const struct use *use, bool may_be_leased)
 {
     const struct process *process = &reading_processes(snapshot->reading)[use->process];
     const char *uuid = snapshot->gpus[use->gpu].uuid;
@@ -83,7 +159,9 @@ static void note_outsider(struct snapshot *snapshot, const struct use *use)
     int64_t seen_ns = snapshot->reading->began_ns;
     /* A lease's own process looks the same if its ancestors are hidden, if the record is missing,
      * or if a container engine started it. */
-    bool doubtful = is_leased(snapshot, use->gpu, process->state == PROCESS_HIDDEN);
+    bool doubtful = is_leased(snapshot, use->gpu, may_be_leased);
+    /* The utilisation lags, so a desktop can look like a renderer just after a job. */
+    doubtful |= !use->computes && use->bytes <= DESKTOP_BYTES;
     bool cools_for_another = notes.seen_ns && notes.seen_uid != process->uid &&
                              seen_ns < notes.seen_ns + snapshot->settings->cooldown_ns / 2;
     if (seen_ns > MAX(notes.seen_ns, notes.dirty_ns) && !doubtful && !cools_for_another)
@@ -98,11 +176,17 @@ int attribute_uses(struct snapshot *snapshot, struct gpulease_error *error)
     snapshot->attributions = malloc((size_t)reading->use_count * sizeof *snapshot->attributions);
     if (!snapshot->attributions)
         return fail_memory(error);
+    const struct use *uses = reading_uses(reading);
+    gpuset drawn_on = 0;
     for (int u = 0; u < reading->use_count; u++) {
-        snapshot->attributions[u] = attribute(snapshot, &reading_uses(reading)[u]);
-        if (snapshot->attributions[u].kind == USE_OUTSIDE)
-            note_outsider(snapshot, &reading_uses(reading)[u]);
+        snapshot->attributions[u] = attribute(snapshot, &uses[u], false);
+        drawn_on |= uses[u].draws ? gpuset_of(uses[u].gpu) : 0;
     }
+    for_each_gpu(g, drawn_on)
+        find_renderers(snapshot, g);
+    for (int u = 0; u < reading->use_count; u++)
+        if (snapshot->attributions[u].kind == USE_OUTSIDE)
+            note_outsider(snapshot, &uses[u], snapshot->attributions[u].may_be_leased);
     return 0;
 }
 
@@ -126,8 +210,7 @@ static bool competes(const struct snapshot *snapshot, const struct held_entry *e
     return outer != entry;
 }
 
-/* The place of the lease that competes in the scope and is, or encloses, this one; or -1. */
-static int competitor_of(const struct snapshot *snapshot, int lease)
+int snapshot_competitor(const struct snapshot *snapshot, int lease)
 {
     for (int depth = 0; lease >= 0 && depth < MAX_DEPTH; depth++) {
         if (competes(snapshot, &snapshot->held[lease]))
@@ -144,82 +227,6 @@ int64_t snapshot_capacity(const struct snapshot *snapshot, int g)
         if (outer->head.terms.share)
             return terms_promise(&outer->head.terms, &snapshot->gpus[g]);
     return snapshot->gpus[g].usable_bytes;
-}
-
-/* The memory on one GPU, by owner. */
-struct tally {
-    int64_t *entry_bytes; /* for each held entry; UNKNOWN if no process of it was measured */
-    int64_t listed_bytes;
-    bool has_unknown;
-};
-
-static void tally_use(const struct snapshot *snapshot, int u, struct tally *tally,
-                      struct gpu_usage *usage)
-{
-    const struct use *use = &reading_uses(snapshot->reading)[u];
-    struct attribution owner = snapshot->attributions[u];
-    uid_t uid = reading_processes(snapshot->reading)[use->process].uid;
-    int entry = owner.kind == USE_LEASED ? competitor_of(snapshot, owner.lease) : -1;
-    if (owner.kind == USE_IDLE || owner.kind == USE_RELEASED)
-        entry = owner.lease;
-    if (use->bytes == UNKNOWN)
-        tally->has_unknown = true;
-    else if (entry >= 0)
-        tally->entry_bytes[entry] = MAX(tally->entry_bytes[entry], 0) + use->bytes;
-    tally->listed_bytes += MAX(use->bytes, 0);
-
-    usage->ending |= owner.kind == USE_ENDING;
-    /* What was beside the enclosing lease when that started is no obstacle within it. */
-    if (!snapshot->scope && owner.kind >= USE_STRAY && owner.kind != USE_ENDING)
-        usage->outsider_uid = usage->outsiders++ && usage->outsider_uid != uid ? SOMEONE : uid;
-}
-
-/* Memory that no listed process explains is put down first to the leases and idle contexts whose
- * use cannot be told, as in a container. */
-static void settle_memory(const struct snapshot *snapshot, int g, const struct tally *tally,
-                          struct gpu_usage *usage)
-{
-    const struct gpu *gpu = &snapshot->gpus[g];
-    int64_t rest_bytes = MAX(gpu->used_bytes - tally->listed_bytes, 0);
-    int64_t leased_bytes = 0;
-    for (int i = 0; i < snapshot->held_count; i++) {
-        const struct held_entry *entry = &snapshot->held[i];
-        bool is_idle = entry->head.kind == RECORD_IDLE;
-        if (!gpuset_has(entry->gpus, g) || !(is_idle || competes(snapshot, entry)))
-            continue;
-        int64_t promise_bytes =
-            is_idle ? IDLE_CONTEXT_BYTES : terms_promise(&entry->head.terms, gpu);
-        int64_t bytes = tally->entry_bytes[i];
-        if (bytes == UNKNOWN) {
-            bytes = promise_bytes ? MIN(rest_bytes, promise_bytes) : rest_bytes;
-            rest_bytes -= is_idle && gpu->mode == MODE_EXCLUSIVE ? 0 : bytes;
-            /* That was only a guess, so its promise still counts as wholly untaken. */
-            promise_bytes = 0;
-        }
-        leased_bytes += is_idle ? 0 : bytes;
-        usage->excess_bytes += is_idle ? 0 : MAX(bytes - promise_bytes, 0);
-    }
-    usage->outside_bytes = MAX(gpu->used_bytes - leased_bytes, 0);
-    usage->unexplained = !snapshot->scope && !gpu->unified && !tally->has_unknown &&
-                         rest_bytes > snapshot->settings->unexplained_bytes;
-}
-
-static void measure_usage(const struct snapshot *snapshot, int g, int64_t *entry_bytes,
-                          struct gpu_usage *usage)
-{
-    struct tally tally = {.entry_bytes = entry_bytes};
-    for (int i = 0; i < snapshot->held_count; i++)
-        entry_bytes[i] = UNKNOWN;
-    for (int u = 0; u < snapshot->reading->use_count; u++)
-        if (reading_uses(snapshot->reading)[u].gpu == g)
-            tally_use(snapshot, u, &tally, usage);
-    settle_memory(snapshot, g, &tally, usage);
-
-    struct gpu_notes notes = queue_file_notes(&snapshot->queue_file, snapshot->gpus[g].uuid);
-    if (notes.seen_ns && !snapshot->scope) {
-        usage->cooldown_until_ns = notes.seen_ns + snapshot->settings->cooldown_ns;
-        usage->cooldown_uid = (uid_t)notes.seen_uid;
-    }
 }
 
 int snapshot_enter(struct snapshot *snapshot, uint64_t parent, struct gpulease_error *error)
@@ -258,8 +265,9 @@ int snapshot_enter(struct snapshot *snapshot, uint64_t parent, struct gpulease_e
     for (int g = 0; g < snapshot->reading->gpu_count; g++) {
         struct gpu_usage *usage = &world->usage[g];
         *usage = (struct gpu_usage){0};
+        world->drained |= snapshot->gpus[g].drained_by_index && !snapshot->scope ? gpuset_of(g) : 0;
         if (!snapshot->is_stale)
-            measure_usage(snapshot, g, entry_bytes, usage);
+            usage_measure(snapshot, g, entry_bytes, usage);
         usage->outside_bytes = MAX(usage->outside_bytes,
                                    snapshot->gpus[g].usable_bytes - snapshot_capacity(snapshot, g));
     }

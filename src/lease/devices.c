@@ -13,7 +13,9 @@ int device_table_read(struct device_table *table, struct gpulease_error *error)
     table->reading = NULL;
     int result = settings_load(&settings, error);
     if (result == 0)
-        result = probe_read(NULL, false, settings.driver_timeout_ns, &table->reading, error);
+        result =
+            probe_read(NULL, (struct reading_options){.timeout_ns = settings.driver_timeout_ns},
+                       &table->reading, error);
     if (result != 0)
         return result;
     table->machine = reading_machine(table->reading);
@@ -58,6 +60,7 @@ static json_t *describe_device(const struct device_table *table, int g)
     json_put(device, "numa_node", json_known(gpu->numa_node));
     json_put(device, "cpus", describe_cpus(gpu));
     json_put(device, "error", json_known(gpu->error ? gpu->error : UNKNOWN));
+    json_put(device, "fault", json_text(gpu->fault ? gpu_fault_text(gpu) : ""));
     json_put(device, "links", links);
     return device;
 }

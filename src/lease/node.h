@@ -10,6 +10,10 @@ struct node {
     struct settings settings;
     struct folder folder;
     struct reading *reading; /* NULL until there is one */
+
+    /* For a request that waits. node_open clears both. */
+    const struct gpulease_request *request; /* a reading waits for the GPUs that it must have */
+    int64_t deadline_ns; /* a reading fails with GPULEASE_TIMEOUT then; 0: none */
 };
 
 #define auto_node __attribute__((cleanup(node_close)))

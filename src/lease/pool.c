@@ -7,7 +7,7 @@
 
 static gpuset every_gpu(const struct machine *machine)
 {
-    return machine->count ? ~UINT64_C(0) >> (MAX_GPUS - machine->count) : 0;
+    return gpuset_up_to(machine->count);
 }
 
 static bool has_mig(const struct machine *machine)
@@ -93,6 +93,28 @@ static int check_view(const struct gpulease_request *request, const struct machi
     return 0;
 }
 
+/* Takes out the MIG instances that a request for several GPUs could not use together. */
+static int narrow_instances(const struct terms *terms, const struct reading *reading, gpuset *pool,
+                            struct gpulease_error *error)
+{
+    gpuset instances = 0;
+    for_each_gpu(g, *pool) {
+        instances |= reading->gpus[g].mig_index == UNKNOWN ? 0 : gpuset_of(g);
+        if (reading->gpus[g].siblings & *pool & gpuset_up_to(g))
+            *pool &= ~gpuset_of(g);
+    }
+    REFUSE_IF_SHORT(*pool,
+                    "compute instances that share their memory count as one, which leaves %d",
+                    gpuset_count(*pool));
+    long version = strtol(reading->driver_version, NULL, 10);
+    if (terms->least < 2 || !version || version >= 570)
+        return 0;
+    *pool &= ~instances;
+    REFUSE_IF_SHORT(*pool, "before driver 570 a process that is given a MIG instance can use no "
+                           "other GPU; ask for one in each job");
+    return 0;
+}
+
 int pool_find(const struct gpulease_request *request, const struct node *node, bool with_order,
               struct view *view, gpuset *pool, struct gpulease_error *error)
 {
@@ -117,6 +139,11 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
 
     gpuset broken = *pool & ~machine_working(machine);
     *pool &= ~broken;
+    for_each_gpu(g, broken)
+        if (machine->gpus[g].fault)
+            REFUSE_IF_SHORT(*pool, "GPU %s %s, which leaves %d; %s",
+                            gpu_number(&machine->gpus[g]).text, gpu_fault_text(&machine->gpus[g]),
+                            gpuset_count(*pool), gpu_fault_remedy(&machine->gpus[g]));
     REFUSE_IF_SHORT(*pool,
                     "GPU %s is failing or in prohibited mode, which leaves %d; see nvidia-smi",
                     gpuset_text(machine, broken).text, gpuset_count(*pool));
@@ -127,7 +154,7 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
     *pool &= ~excluded;
     REFUSE_IF_SHORT(*pool, "%.200s excludes GPU %s, which leaves %d", settings_path(),
                     gpuset_text(machine, excluded).text, gpuset_count(*pool));
-    return 0;
+    return terms->most == 1 ? 0 : narrow_instances(terms, node->reading, pool, error);
 }
 
 static int check_memory(const struct snapshot *snapshot, const struct terms *terms, gpuset pool,

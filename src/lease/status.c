@@ -1,6 +1,7 @@
 #include "lease/status.h"
 
 #include "lease/attribution.h"
+#include "lease/index_drain.h"
 #include "lease/node.h"
 #include "lease/waiters.h"
 #include "policy/explain.h"
@@ -65,6 +66,16 @@ static void explain_outsiders(const struct snapshot *snapshot, int g, char *deta
     }
 }
 
+static void explain_contexts(const struct snapshot *snapshot, int g, char *detail, size_t size)
+{
+    const struct gpu_usage *usage = &snapshot->world.usage[g];
+    if (!usage->idle_bytes)
+        return;
+    snprintf(detail, size, "%s in idle contexts of ", size_text(usage->idle_bytes).text);
+    for (int i = 0; i < usage->idle_uid_count; i++)
+        text_append(detail, size, "%s%s", i ? ", " : "", user_name(usage->idle_uids[i]).text);
+}
+
 static void explain_reservation(const struct world *world, int g, char *detail, size_t size)
 {
     for (int i = 0; i < world->waiter_count; i++) {
@@ -81,6 +92,10 @@ static const char *find_state(const struct snapshot *snapshot, const struct allo
 {
     const struct world *world = &snapshot->world;
     const struct gpu *gpu = &snapshot->gpus[g];
+    if (gpu->fault) {
+        snprintf(detail, DRAIN_REASON_SIZE, "it %s", gpu_fault_text(gpu));
+        return "error";
+    }
     if (gpu->error) {
         snprintf(detail, DRAIN_REASON_SIZE, "the driver gives error %d", gpu->error);
         return "error";
@@ -89,15 +104,27 @@ static const char *find_state(const struct snapshot *snapshot, const struct allo
         return "prohibited";
     if (!gpuset_has(world->in_service, g))
         return "excluded";
-    switch (fit_obstacle(world, allocation, &(struct waiter){.uid = geteuid()}, g)) {
+    switch (fit_obstacle(
+        world, allocation,
+        &(struct waiter){.uid = geteuid(), .terms.least = 1, .pool = world->in_service}, g)) {
+    case OBSTACLE_CONTEXTS:
+        explain_contexts(snapshot, g, detail, DRAIN_REASON_SIZE);
+        return "busy";
     case NO_OBSTACLE:
+        explain_contexts(snapshot, g, detail, DRAIN_REASON_SIZE);
         explain_reservation(world, g, detail, DRAIN_REASON_SIZE);
         return "free";
     case OBSTACLE_DRAINED:
-        drain_read(snapshot->folder, snapshot->settings->admin_gid, gpu->uuid, detail);
+        drain_read(snapshot->folder, snapshot->settings->admin_gid,
+                   gpu->drained_by_index
+                       ? index_drain_name(
+                             &(struct machine){snapshot->reading->gpu_count, snapshot->gpus}, g)
+                             .text
+                       : gpu->uuid,
+                   detail);
         return "drained";
     case OBSTACLE_LEASED:
-        return gpuset_has(allocation->whole, g) ? "leased" : "shared";
+        return allocation->whole & machine_memory_group(&world->machine, g) ? "leased" : "shared";
     case OBSTACLE_UNRECORDED:
         text_copy(detail, DRAIN_REASON_SIZE, "its lease's record is missing or damaged");
         return "leased";

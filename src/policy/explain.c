@@ -11,9 +11,11 @@ static const char *const obstacle_words[OBSTACLE_COUNT] = {
     [OBSTACLE_USER_LIMIT] = "over the limit for one user",
     [OBSTACLE_LEAVE_FREE] = "left free for outsiders",
     [OBSTACLE_OUTSIDER] = "used outside gpulease",
-    [OBSTACLE_UNEXPLAINED] = "holding memory with no visible owner",
+    [OBSTACLE_UNEXPLAINED] =
+        "holding memory with no visible owner (unexplained_memory in the settings allows more)",
     [OBSTACLE_ENDING] = "used by a process that is dying or cannot be seen",
     [OBSTACLE_COOLDOWN] = "in cooldown after another user's outside use",
+    [OBSTACLE_CONTEXTS] = "crowded with idle CUDA contexts until their processes exit",
 };
 
 void explain_verdict(const struct world *world, const struct waiter *waiter, char *text,

@@ -4,6 +4,7 @@
 
 /* On one GPU. Past this, an MPS server refuses to make a context. */
 #define MOST_MPS_CLIENTS 48
+#define IDLE_PERCENT 5 /* the highest utilisation of a GPU whose shares count as idle */
 
 void allocation_add(struct allocation *allocation, const struct world *world,
                     const struct terms *terms, gpuset gpus)
@@ -23,8 +24,41 @@ void allocation_add(struct allocation *allocation, const struct world *world,
 int64_t fit_room_bytes(const struct world *world, const struct allocation *allocation, int g)
 {
     const struct gpu_usage *usage = &world->usage[g];
-    return world->machine.gpus[g].usable_bytes - usage->outside_bytes -
-           allocation->promised_bytes[g] - (allocation->leases[g] ? usage->excess_bytes : 0);
+    gpuset group = machine_memory_group(&world->machine, g);
+    int64_t bytes = world->machine.gpus[g].usable_bytes - usage->outside_bytes;
+    for_each_gpu(member, group)
+        bytes -= allocation->promised_bytes[member];
+    return bytes - (allocation->leased & group ? usage->excess_bytes : 0);
+}
+
+/* How much more idle contexts may take before the GPU is no longer whole. */
+static int64_t context_room_bytes(const struct world *world, int g)
+{
+    return MAX(world->machine.gpus[g].usable_bytes / 10, IDLE_CONTEXT_BYTES) -
+           world->usage[g].idle_bytes;
+}
+
+/* A process keeps a context on every GPU that it has used, so a pool of workers that take turns
+ * would fill every GPU with them. */
+static bool is_crowded(const struct world *world, const struct waiter *waiter, int g)
+{
+    const struct gpu_usage *usage = &world->usage[g];
+    if (!usage->idle_bytes || gpuset_has(waiter->own, g))
+        return false;
+    /* One that has a context elsewhere waits for that GPU rather than close this one to others. */
+    gpuset serving = waiter->pool & world->in_service & ~world->drained;
+    if (gpuset_count(waiter->own & serving) >= MAX(waiter->terms.least, 1))
+        return context_room_bytes(world, g) < IDLE_CONTEXT_BYTES;
+    if (context_room_bytes(world, g) >= 0)
+        return false;
+    /* A pool's new worker must run somewhere, since its siblings will not exit before it. */
+    int roomy = 0;
+    for_each_gpu(other, serving)
+        roomy += context_room_bytes(world, other) >= 0;
+    for (int i = 0; i < usage->idle_uid_count; i++)
+        if (usage->idle_uids[i] == waiter->uid)
+            return roomy >= fit_needs(world, waiter);
+    return true;
 }
 
 static bool is_full(const struct allocation *allocation, const struct terms *terms, int g)
@@ -44,14 +78,14 @@ static enum obstacle outside_obstacle(const struct world *world, const struct wa
     if (usage->outsiders && !gpuset_has(waiter->alone, g) &&
         !(shares && usage->outsider_uid == waiter->uid))
         return OBSTACLE_OUTSIDER;
-    if (usage->unexplained)
+    if (usage->unexplained && !(usage->is_all_seen && terms_have_promise(&waiter->terms)))
         return OBSTACLE_UNEXPLAINED;
     if (usage->ending)
         return OBSTACLE_ENDING;
     if (world->now_ns < usage->cooldown_until_ns && usage->cooldown_uid != waiter->uid &&
         !gpuset_has(waiter->own, g))
         return OBSTACLE_COOLDOWN;
-    return NO_OBSTACLE;
+    return !waiter->terms.share && is_crowded(world, waiter, g) ? OBSTACLE_CONTEXTS : NO_OBSTACLE;
 }
 
 enum obstacle fit_obstacle(const struct world *world, const struct allocation *allocation,
@@ -61,7 +95,8 @@ enum obstacle fit_obstacle(const struct world *world, const struct allocation *a
     bool shares = waiter->terms.share && gpu->mode != MODE_EXCLUSIVE;
     if (gpuset_has(world->drained, g))
         return OBSTACLE_DRAINED;
-    if (gpuset_has(shares ? allocation->whole : allocation->leased, g))
+    if ((shares ? allocation->whole : allocation->leased) &
+        machine_memory_group(&world->machine, g))
         return OBSTACLE_LEASED;
     if (gpuset_has(world->unrecorded, g))
         return OBSTACLE_UNRECORDED;
@@ -145,12 +180,22 @@ static int64_t then_by(int64_t cost, int bits, int64_t value)
     return cost << bits | MIN(MAX(value, 0), (INT64_C(1) << bits) - 1);
 }
 
+/* A share with a promise joins idle shares, which leaves the empty GPUs for whole leases. */
+static bool joins_idle(const struct world *world, const struct allocation *allocation,
+                       const struct waiter *waiter, int g)
+{
+    int percent = world->machine.gpus[g].utilization;
+    return terms_have_promise(&waiter->terms) && allocation->leases[g] &&
+           allocation->leases[g] == world->usage[g].started_shares && percent != UNKNOWN &&
+           percent <= IDLE_PERCENT;
+}
+
 static int64_t load_of(const struct world *world, const struct allocation *allocation,
                        const struct waiter *waiter, int g)
 {
     const struct gpu_usage *usage = &world->usage[g];
-    return allocation->leases[g] + (gpuset_has(waiter->alone, g) ? 0 : usage->outsiders) +
-           usage->unexplained;
+    int leases = joins_idle(world, allocation, waiter, g) ? 0 : allocation->leases[g];
+    return leases + (gpuset_has(waiter->alone, g) ? 0 : usage->outsiders) + usage->unexplained;
 }
 
 static int64_t cost_of(const struct world *world, const struct allocation *allocation,
@@ -160,6 +205,7 @@ static int64_t cost_of(const struct world *world, const struct allocation *alloc
     int64_t cost = !gpuset_has(waiter->own, g);
     if (waiter->terms.share) {
         cost = then_by(cost, 9, load_of(world, allocation, waiter, g));
+        cost = then_by(cost, 1, !joins_idle(world, allocation, waiter, g));
         cost = then_by(cost, 7, machine->gpus[g].utilization);
         cost = then_by(cost, 12, 4095 - fit_room_bytes(world, allocation, g) / (128 * MIB));
     } else {

@@ -28,6 +28,26 @@ struct word gpu_number(const struct gpu *gpu)
     return word_of("%d:%d", gpu->index, gpu->mig_index);
 }
 
+static const struct {
+    const char *text, *remedy;
+} faults[] = {
+    [FAULT_SILENT] = {"is not answering", "look for Xid errors in dmesg"},
+    [FAULT_ECC] = {"has uncorrectable ECC errors", "reset it with `nvidia-smi -r` as root"},
+    [FAULT_REMAPPING] = {"has failed row remapping", "have it replaced"},
+    [FAULT_NO_INSTANCES] = {"is in MIG mode with no instances",
+                            "create instances with `nvidia-smi mig -cgi PROFILE -C` as root"},
+};
+
+const char *gpu_fault_text(const struct gpu *gpu)
+{
+    return faults[gpu->fault].text;
+}
+
+const char *gpu_fault_remedy(const struct gpu *gpu)
+{
+    return faults[gpu->fault].remedy;
+}
+
 struct word link_text(int link)
 {
     static const char *const names[] = {"?", "SYS", "NODE", "PHB", "PXB", "PIX", "BOARD"};
@@ -48,12 +68,20 @@ int machine_find(const struct machine *machine, const char *uuid)
     return -1;
 }
 
+gpuset machine_silent(const struct machine *machine)
+{
+    gpuset set = 0;
+    for (int g = 0; g < machine->count; g++)
+        set |= machine->gpus[g].fault == FAULT_SILENT ? gpuset_of(g) : 0;
+    return set;
+}
+
 gpuset machine_working(const struct machine *machine)
 {
     gpuset set = 0;
     for (int g = 0; g < machine->count; g++) {
         const struct gpu *gpu = &machine->gpus[g];
-        if (gpu->index != UNKNOWN && !gpu->error && gpu->mode != MODE_PROHIBITED)
+        if (gpu->index != UNKNOWN && !gpu->error && !gpu->fault && gpu->mode != MODE_PROHIBITED)
             set |= gpuset_of(g);
     }
     return set;

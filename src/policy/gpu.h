@@ -22,6 +22,12 @@ static inline gpuset gpuset_of(int g)
     return UINT64_C(1) << g;
 }
 
+/* The first `count` positions. */
+static inline gpuset gpuset_up_to(int count)
+{
+    return count ? ~UINT64_C(0) >> (MAX_GPUS - count) : 0;
+}
+
 static inline bool gpuset_has(gpuset set, int g)
 {
     return set >> g & 1;
@@ -60,9 +66,18 @@ enum gpu_mode {
     MODE_EXCLUSIVE
 };
 
+/* Why a GPU is not given out. */
+enum gpu_fault {
+    FAULT_NONE,
+    FAULT_SILENT, /* its calls have not returned */
+    FAULT_ECC,
+    FAULT_REMAPPING,
+    FAULT_NO_INSTANCES, /* it is in MIG mode */
+};
+
 /* A whole GPU or a MIG instance. Any number may be UNKNOWN. */
 struct gpu {
-    char uuid[UUID_SIZE]; /* "" if it does not answer */
+    char uuid[UUID_SIZE]; /* "" if it has not answered */
     char name[96];
     char pci[24];
     int32_t index;     /* NVML's; UNKNOWN for a GPU that only another container sees */
@@ -75,9 +90,14 @@ struct gpu {
     uint64_t cpus[MAX_CPUS / 64]; /* the nearest; none if unknown */
 
     int32_t error; /* the driver's code; 0 if it works */
+    int32_t fault;
     int32_t mode;
     int32_t utilization; /* percent */
     int32_t unified;     /* its memory is the host's */
+    int16_t
+        keeps_memory; /* its platform leaves memory in use with no process: WSL, or a NUMA node */
+    int16_t drained_by_index; /* it was drained while its UUID could not be read */
+    gpuset siblings;          /* the other compute instances that share its memory */
     int64_t total_bytes;
     int64_t usable_bytes; /* less the driver's reserve */
     int64_t used_bytes;   /* of the usable */
@@ -98,12 +118,24 @@ void gpu_init(struct gpu *gpu);
 struct word gpu_number(const struct gpu *gpu); /* "3", or "3:1" for a MIG instance */
 struct word link_text(int link);               /* as `nvidia-smi topo -m` */
 
+/* For a GPU that has a fault: the words that follow "GPU 3", and what to do about it. */
+const char *gpu_fault_text(const struct gpu *gpu);
+const char *gpu_fault_remedy(const struct gpu *gpu);
+
 /* Whether `prefix` starts the GPU's UUID, as CUDA compares them. */
 bool gpu_has_uuid_prefix(const struct gpu *gpu, const char *prefix, size_t length);
 
 int machine_find(const struct machine *machine, const char *uuid); /* the position, or -1 */
 
-/* The GPUs that this process can open, and that answer and allow contexts. */
+/* The GPUs that draw on the same memory as g, with g itself. */
+static inline gpuset machine_memory_group(const struct machine *machine, int g)
+{
+    return machine->gpus[g].siblings | gpuset_of(g);
+}
+
+gpuset machine_silent(const struct machine *machine);
+
+/* The GPUs that this process can open, and that answer, are sound and allow contexts. */
 gpuset machine_working(const struct machine *machine);
 
 /* Reads a list of indices, ranges, UUIDs or their prefixes, and PCI addresses. An entry that

@@ -8,6 +8,9 @@
 #define NO_LIMIT INT16_MAX
 #define SOMEONE ((uid_t)-1) /* a user who cannot be told, or several */
 
+/* What a process that has released its lease may keep without making the GPU busy. */
+#define IDLE_CONTEXT_BYTES GIB
+
 /* The machine's settings, as far as the rules read them. */
 struct policy {
     int64_t keep_ns;
@@ -19,9 +22,14 @@ struct policy {
 struct gpu_usage {
     int outsiders; /* processes that count as outside use */
     uid_t outsider_uid;
-    bool unexplained;          /* too much memory has no visible owner */
-    bool ending;               /* a listed process is dead or unseen: its memory is not back yet */
-    int64_t outside_bytes;     /* taken by anything but a lease */
+    bool unexplained;      /* too much memory has no visible owner */
+    bool is_all_seen;      /* no process is hidden, so that memory will not grow */
+    bool ending;           /* a listed process is dead or unseen: its memory is not back yet */
+    int64_t outside_bytes; /* taken by anything but a lease */
+    int64_t idle_bytes;    /* of that, by the contexts of processes that have released a lease */
+    uid_t idle_uids[4];    /* the first of those processes' users */
+    int idle_uid_count;
+    int started_shares;        /* those past their start-up, whose work shows in the utilisation */
     int64_t excess_bytes;      /* taken by leases beyond their promises */
     int64_t cooldown_until_ns; /* closed until then to all but cooldown_uid */
     uid_t cooldown_uid;
@@ -57,6 +65,7 @@ enum obstacle {
     OBSTACLE_UNEXPLAINED,
     OBSTACLE_ENDING,
     OBSTACLE_COOLDOWN,
+    OBSTACLE_CONTEXTS,
     OBSTACLE_COUNT
 };
 

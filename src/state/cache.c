@@ -10,6 +10,9 @@
 /* Views come and go with containers, so they share a few files rather than leave one each. */
 #define FILES_PER_USER 8
 
+/* Change this with the layout of a reading, so that no other version takes the file for its own. */
+#define SEED UINT64_C(0x9e3779b97f4a7c15)
+
 struct cache_head {
     uint64_t checksum, size;
 };
@@ -31,7 +34,8 @@ void *cache_load(const struct folder *folder, uint64_t view, size_t *size)
     void *data = malloc((size_t)status.st_size + 1);
     struct iovec parts[] = {{&head, sizeof head}, {data, (size_t)status.st_size}};
     ssize_t got = data ? readv(fd, parts, LENGTH(parts)) - (ssize_t)sizeof head : -1;
-    if (got > 0 && head.size <= (size_t)got && head.checksum == hash_bytes(view, data, head.size)) {
+    if (got > 0 && head.size <= (size_t)got &&
+        head.checksum == hash_bytes(view ^ SEED, data, head.size)) {
         *size = head.size;
         return data;
     }
@@ -44,7 +48,7 @@ void cache_store(const struct folder *folder, uint64_t view, const void *data, s
     struct stat status;
     struct word name = cache_name(view);
     auto_close int fd = folder_open_own(folder->live, name.text, O_WRONLY, MODE, &status);
-    struct cache_head head = {hash_bytes(view, data, size), size};
+    struct cache_head head = {hash_bytes(view ^ SEED, data, size), size};
     struct iovec parts[] = {{&head, sizeof head}, {(void *)data, size}};
     if (fd >= 0 && (status.st_mode & 0777) == MODE && status.st_size <= LARGEST_SIZE)
         (void)!writev(fd, parts, LENGTH(parts));

@@ -150,23 +150,39 @@ static int handle(void *context, const char *section, const char *name, const ch
     return set_key(context, name, value) == 0;
 }
 
+/* Reads a line that ends in LF, CR LF or CR. Returns its length: `size` if it is too long, and -1
+ * at the end of the file. */
+static int get_line(FILE *file, char *line, int size)
+{
+    int length = 0, c;
+    while ((c = getc(file)) != EOF && c != '\n' && c != '\r' && length < size - 1)
+        line[length++] = (char)c;
+    line[length] = '\0';
+    if (c == EOF)
+        return length ? length : -1;
+    if (c != '\r')
+        return c == '\n' ? length : size;
+    if ((c = getc(file)) != '\n' && c != EOF)
+        ungetc(c, file);
+    return length;
+}
+
 /* Hands inih a line without its indent, which it would take for a continuation, or its comment. */
 static char *read_line(char *line, int size, void *context)
 {
     struct parser *parser = context;
     char raw[4096];
-    if (parser->error.code || !fgets(raw, sizeof raw, parser->file))
+    int length = parser->error.code ? -1 : get_line(parser->file, raw, sizeof raw);
+    if (length < 0)
         return NULL;
-    bool complete = strchr(raw, '\n') || feof(parser->file);
-    if (++parser->line == 1 && (!raw[0] || text_starts_with(raw, "\xff\xfe") ||
-                                text_starts_with(raw, "\xfe\xff") || (!raw[1] && !complete)))
+    parser->line++;
+    if (memchr(raw, '\0', MIN((size_t)length, sizeof raw - 1)) ||
+        text_starts_with(raw, "\xff\xfe") || text_starts_with(raw, "\xfe\xff"))
         error_set(&parser->error, GPULEASE_INVALID, "this is UTF-16; save the file as UTF-8");
     raw[strcspn(raw, "#;")] = '\0';
     const char *text = text_trim(raw);
-    if (strchr(text, '\r'))
-        error_set(&parser->error, GPULEASE_INVALID, "lines end in CR alone; save the file with LF");
     if (!parser->error.code &&
-        (!complete || (int)strlen(text) >= size - 1 || parser->line > MOST_LINES))
+        (length == LENGTH(raw) || (int)strlen(text) >= size - 1 || parser->line > MOST_LINES))
         error_set(&parser->error, GPULEASE_INVALID,
                   "past the limit of %d lines of %d bytes; a list may repeat its key", MOST_LINES,
                   size - 2);
@@ -183,7 +199,7 @@ int settings_load(struct settings *settings, struct gpulease_error *error)
                 .cooldown_ns = 30 * SECOND,
                 .max_time_ns = NEVER,
                 .driver_timeout_ns = 15 * SECOND,
-                .unexplained_bytes = 256 * MIB,
+                .unexplained_bytes = UNKNOWN,
                 .ignore_programs = DISPLAY_PROGRAMS,
                 .admin_gid = (gid_t)-1,
             },
@@ -198,6 +214,9 @@ int settings_load(struct settings *settings, struct gpulease_error *error)
     if (parser.error.code)
         return fail(error, GPULEASE_INVALID, "%s:%d: %s", path, parser.line, parser.error.message);
     *settings = parser.settings;
+    settings->sets_unexplained = settings->unexplained_bytes != UNKNOWN;
+    if (!settings->sets_unexplained)
+        settings->unexplained_bytes = 256 * MIB;
     return 0;
 }
 

@@ -9,6 +9,7 @@ struct settings {
     int64_t max_time_ns; /* may be NEVER */
     int64_t driver_timeout_ns;
     int64_t unexplained_bytes;  /* more than this, with no owner, is outside use */
+    bool sets_unexplained;      /* the file does, so no platform's own allowance applies */
     char ignore_programs[1024]; /* comma-separated, cut to the kernel's 15 bytes */
     char exclude_gpus[1024];
     gid_t admin_gid; /* (gid_t)-1 if there is none */

@@ -69,7 +69,7 @@ static bool lock_byte(long byte, int command, short type)
 }
 
 /* Whether a slot still takes memory. Empties it once its owner has been dead for long enough. */
-static bool is_present(const struct machine *machine, struct context *slot)
+static bool is_present(const struct machine *machine, struct context *slot, int *local_pid)
 {
     long long state = slot->state_ns;
     if (state > 0) {
@@ -78,6 +78,7 @@ static bool is_present(const struct machine *machine, struct context *slot)
         if (fcntl(table_fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK) {
             if (lock.l_pid > 0 && lock.l_pid != slot->pid && machine_shows_processes(machine))
                 slot->pid = lock.l_pid;
+            *local_pid = lock.l_type != F_UNLCK && lock.l_pid > 0 ? lock.l_pid : 0;
             return true;
         }
         atomic_compare_exchange_strong(&slot->state_ns, &state, -now_ns());
@@ -95,13 +96,15 @@ void contexts_visit(const struct machine *machine, int device,
     for (int i = 0; device % PARTS == 0 && i < gpu->fake_count; i++) {
         const struct fake_processes *fake = &gpu->fakes[i];
         for (int n = 0; n < fake->count; n++)
-            visit(&(struct process){fake->first_pid + n, fake->lists, fake->each_bytes}, data);
+            visit(&(struct process){fake->first_pid + n, fake->lists, fake->each_bytes, 0}, data);
     }
     attach();
     for (int i = 0; i < table->used_slots; i++) {
         struct context *slot = &table->slots[i];
-        if (slot->device == device && is_present(machine, slot) && slot->device == device)
-            visit(&(struct process){slot->pid, slot->lists, slot->bytes}, data);
+        int local_pid = 0;
+        if (slot->device == device && is_present(machine, slot, &local_pid) &&
+            slot->device == device)
+            visit(&(struct process){slot->pid, slot->lists, slot->bytes, local_pid}, data);
     }
 }
 
@@ -116,7 +119,10 @@ long long contexts_free_bytes(const struct machine *machine, int device)
     long long bytes = device_total_bytes(machine, device) - device_reserve_bytes(machine, device);
     if (device % PARTS == 0)
         bytes -= machine->gpus[device / PARTS].used_mib * MIB;
-    contexts_visit(machine, device, subtract_bytes, &bytes);
+    for (int other = device / PARTS * PARTS; other < (device / PARTS + 1) * PARTS; other++)
+        if (device_memory_owner(machine, other) == device_memory_owner(machine, device) &&
+            (other == device || device % PARTS))
+            contexts_visit(machine, other, subtract_bytes, &bytes);
     return bytes > 0 ? bytes : 0;
 }
 

@@ -10,6 +10,7 @@ enum {
 struct process {
     int pid, lists;
     long long bytes; /* -1: unknown */
+    int local_pid;   /* in the caller's PID namespace; 0 if it is outside that */
 };
 
 struct context;

@@ -23,6 +23,11 @@ static const struct word WORDS[] = {
     {"exclusive", MODE_EXCLUSIVE},
     {"compute", LIST_COMPUTE},
     {"graphics", LIST_GRAPHICS},
+    {"both", LIST_COMPUTE | LIST_GRAPHICS},
+    {"empty", CONTAINER_EMPTY},
+    {"host-pids", CONTAINER_HOST_PIDS},
+    {"own-unsized", CONTAINER_OWN_UNSIZED},
+    {"own", CONTAINER_OWN},
     {NULL, 0},
 };
 
@@ -36,6 +41,8 @@ static const struct word MACHINE_NUMBERS[] = {
     {"gpus", offsetof(struct machine, gpu_count)},
     {"linger", offsetof(struct machine, linger_ms)},
     {"costs", offsetof(struct machine, measured_costs)},
+    {"container", offsetof(struct machine, container)},
+    {"wsl", offsetof(struct machine, wsl)},
     {"pid-namespace", offsetof(struct machine, pid_namespace)},
     {NULL, 0},
 };
@@ -54,6 +61,9 @@ static const struct word GPU_NUMBERS[] = {
     {"lost", offsetof(struct gpu, lost)},
     {"mode", offsetof(struct gpu, mode)},
     {"unified", offsetof(struct gpu, unified)},
+    {"ecc-errors", offsetof(struct gpu, ecc_errors)},
+    {"remapping-failed", offsetof(struct gpu, remapping_failed)},
+    {"numa-node", offsetof(struct gpu, is_numa_node)},
     {"hide-process-memory", offsetof(struct gpu, hides_process_memory)},
     {NULL, 0},
 };
@@ -146,9 +156,14 @@ static bool set_mig(struct gpu *gpu, char *rest)
         const char *profile = strsep(&memory, ":");
         if (!strcmp(profile, "-"))
             continue;
+        if (i > 0 && i < MAX_INSTANCES && !strcmp(profile, "+")) {
+            gpu->instances[i] = gpu->instances[i - 1];
+            continue;
+        }
         if (i >= MAX_INSTANCES || !memory || !copy_text(gpu->instances[i].profile, profile) ||
             !next_number(&memory, &gpu->instances[i].memory_mib))
             return false;
+        gpu->instances[i].gpu_instance = i;
     }
     return true;
 }

@@ -137,6 +137,13 @@ void device_name(const struct machine *machine, int device, char *name, size_t s
              instance ? instance->profile : "");
 }
 
+int device_memory_owner(const struct machine *machine, int device)
+{
+    const struct instance *instance = instance_of(machine, device);
+    return instance && *instance->profile ? device / PARTS * PARTS + 1 + instance->gpu_instance
+                                          : device;
+}
+
 long long device_total_bytes(const struct machine *machine, int device)
 {
     const struct gpu *gpu = &machine->gpus[device / PARTS];

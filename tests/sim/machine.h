@@ -35,6 +35,14 @@ enum {
     LIST_MPS = 4
 };
 
+/* What the process lists show in a container. */
+enum {
+    CONTAINER_EMPTY,
+    CONTAINER_HOST_PIDS,
+    CONTAINER_OWN_UNSIZED,
+    CONTAINER_OWN
+};
+
 struct fake_processes {
     int lists, first_pid, count;
     long long each_bytes; /* -1: unknown */
@@ -43,6 +51,7 @@ struct fake_processes {
 struct instance {
     char profile[TEXT_SIZE]; /* empty: nothing at this index */
     long long memory_mib;
+    int gpu_instance; /* the index of the first instance that has this memory */
 };
 
 struct gpu {
@@ -50,6 +59,7 @@ struct gpu {
     unsigned pci; /* domain << 16 | bus << 8 | slot */
     long long minor, memory_mib, reserve_mib, used_mib, speed, cores, clock_mhz, numa;
     long long utilisation, nvswitch, lost, mode, unified, hides_process_memory;
+    long long ecc_errors, remapping_failed, is_numa_node;
     int cc_major, cc_minor;
     unsigned long cpus[MAX_CPUS / WORD_BITS];
     int nvlinks[MAX_GPUS];
@@ -70,7 +80,7 @@ struct rule {
 
 struct machine {
     char driver[TEXT_SIZE];
-    long long gpu_count, linger_ms, measured_costs, pid_namespace;
+    long long gpu_count, linger_ms, measured_costs, pid_namespace, container, wsl;
     struct gpu gpus[MAX_GPUS];
     struct rule *rules;
     int rule_count;
@@ -98,6 +108,8 @@ bool machine_shows_processes(const struct machine *machine);
 bool device_exists(const struct machine *machine, int device);
 void device_uuid(const struct machine *machine, int device, char uuid[TEXT_SIZE]);
 void device_name(const struct machine *machine, int device, char *name, size_t size);
+/* The first of the compute instances that share this device's memory; else the device itself. */
+int device_memory_owner(const struct machine *machine, int device);
 long long device_total_bytes(const struct machine *machine, int device);
 long long device_reserve_bytes(const struct machine *machine, int device);
 

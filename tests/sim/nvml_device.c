@@ -3,7 +3,9 @@
 #include "nvml.h"
 
 enum {
-    MEMORY_V2 = 0x02000028
+    MEMORY_V2 = 0x02000028,
+    UNCORRECTED = 1,
+    WDDM = 0,
 };
 
 struct nvml_memory {
@@ -111,7 +113,7 @@ EXPORT int nvmlDeviceGetUtilizationRates(nvml_handle handle, struct nvml_utilisa
 
 EXPORT int nvmlDeviceGetComputeMode(nvml_handle handle, int *mode)
 {
-    ENTER(target, handle, GPU_ONLY);
+    ENTER(target, handle, NO_MIG_PARENT);
     *mode = (int)target.gpu->mode;
     return 0;
 }
@@ -137,6 +139,45 @@ EXPORT int nvmlDeviceGetMaxClockInfo(nvml_handle handle, int which, unsigned *cl
     (void)which;
     *clock_mhz = (unsigned)target.gpu->clock_mhz;
     return 0;
+}
+
+EXPORT int nvmlDeviceGetTotalEccErrors(nvml_handle handle, int type, int counter,
+                                       unsigned long long *count)
+{
+    ENTER(target, handle, GPU_ONLY);
+    (void)counter;
+    *count = type == UNCORRECTED ? (unsigned long long)target.gpu->ecc_errors : 0;
+    return 0;
+}
+
+EXPORT int nvmlDeviceGetRemappedRows(nvml_handle handle, unsigned *corrected, unsigned *uncorrected,
+                                     unsigned *is_pending, unsigned *has_failed)
+{
+    ENTER(target, handle, GPU_ONLY);
+    *corrected = *uncorrected = *is_pending = 0;
+    *has_failed = (unsigned)target.gpu->remapping_failed;
+    return 0;
+}
+
+EXPORT int nvmlDeviceGetNumaNodeId(nvml_handle handle, unsigned *node)
+{
+    ENTER(target, handle, GPU_ONLY);
+    *node = 2 + (unsigned)target.device;
+    return target.gpu->is_numa_node ? 0 : NVML_NOT_SUPPORTED;
+}
+
+EXPORT int nvmlDeviceGetDriverModel(nvml_handle handle, int *current, int *pending)
+{
+    ENTER(target, handle, GPU_ONLY);
+    *current = *pending = WDDM;
+    return target.machine->wsl ? 0 : NVML_NOT_SUPPORTED;
+}
+
+EXPORT int nvmlDeviceGetGpuInstanceId(nvml_handle handle, unsigned *id)
+{
+    ENTER(target, handle, ANY_DEVICE);
+    *id = (unsigned)device_memory_owner(target.machine, target.device) % PARTS;
+    return *id ? 0 : NVML_NOT_SUPPORTED;
 }
 
 /* MIG came with compute capability 8.0. */

@@ -1,5 +1,7 @@
 #include "cli/doctor/folder.h"
 
+#include "base/units.h"
+#include "lease/usage.h"
 #include "os/mount.h"
 #include "state/queue_file.h"
 
@@ -58,7 +60,8 @@ static bool has_unseen_users(const struct doctor *doctor)
 {
     for (int g = 0; g < doctor->machine.count && !doctor->node.reading->use_count; g++)
         if (!doctor->machine.gpus[g].unified &&
-            doctor->machine.gpus[g].used_bytes > doctor->node.settings.unexplained_bytes)
+            doctor->machine.gpus[g].used_bytes >
+                usage_allowance_bytes(&doctor->node.settings, &doctor->machine.gpus[g]))
             return true;
     return false;
 }
@@ -98,6 +101,24 @@ static void check_sharing(struct doctor *doctor, const char *path)
                      path, path, path);
 }
 
+/* Only the leases can tell which memory has no owner. */
+static void check_unexplained(struct doctor *doctor, const struct folder *folder)
+{
+    auto_snapshot struct snapshot snapshot = {.folder = folder,
+                                              .settings = &doctor->node.settings,
+                                              .reading = doctor->node.reading,
+                                              .read_only = true};
+    if (snapshot_take(&snapshot, 0, NULL) < 0)
+        return;
+    for (int g = 0; g < doctor->machine.count; g++)
+        if (snapshot.world.usage[g].unexplained)
+            doctor_finds(doctor, LEVEL_NOTE,
+                         "GPU %s counts as busy, since %s is in use with no visible owner; if no "
+                         "job is using it, set unexplained_memory above that in %s",
+                         gpu_number(&snapshot.gpus[g]).text,
+                         size_text(snapshot.world.usage[g].outside_bytes).text, settings_path());
+}
+
 void check_folder(struct doctor *doctor)
 {
     struct gpulease_error error;
@@ -122,4 +143,7 @@ void check_folder(struct doctor *doctor)
     }
     if (json_array_size(doctor->findings) == findings)
         doctor_finds(doctor, LEVEL_OK, "%s is on a local disk and open to all users", folder.path);
+    doctor->check = "memory";
+    if (doctor->node.reading)
+        check_unexplained(doctor, &folder);
 }

@@ -32,7 +32,10 @@ void check_settings(struct doctor *doctor)
 static void check_gpu(struct doctor *doctor, const struct gpu *gpu)
 {
     struct word number = gpu_number(gpu);
-    if (gpu->error)
+    if (gpu->fault)
+        doctor_finds(doctor, LEVEL_PROBLEM, "GPU %s %s and is not given out; %s", number.text,
+                     gpu_fault_text(gpu), gpu_fault_remedy(gpu));
+    else if (gpu->error)
         doctor_finds(doctor, LEVEL_PROBLEM,
                      "GPU %s gives error %d and is not given out; look for Xid errors in dmesg, "
                      "then reset it or reboot",
@@ -51,8 +54,9 @@ void check_driver(struct doctor *doctor)
 {
     struct gpulease_error error;
     struct machine *machine = &doctor->machine;
-    if (probe_read(NULL, false, doctor->node.settings.driver_timeout_ns, &doctor->node.reading,
-                   &error)) {
+    if (probe_read(NULL,
+                   (struct reading_options){.timeout_ns = doctor->node.settings.driver_timeout_ns},
+                   &doctor->node.reading, &error)) {
         doctor_finds(doctor, LEVEL_PROBLEM, "%s", error.message);
         return;
     }
