@@ -2,15 +2,21 @@
 #include "cli/command.h"
 #include "cli/fan_out.h"
 #include "job/say.h"
+#include "job/servers.h"
 
 static int each(struct invocation *invocation)
 {
     struct gpulease_request *request = &invocation->request;
     if (!*invocation->operands)
         return complain("each needs a command, as in `gpulease each -- ./worker @RANK@`");
+    struct gpulease_error error;
+    if (servers_check(invocation->operands, &error) < 0)
+        return complain_of(&error);
     if (!request->counted)
         request->terms.least = request->terms.most = ALL_GPUS;
     request_default_label(request, invocation->operands);
+    /* Workers write to pipes, where Python would hold its output back, and lose it to SIGTERM. */
+    setenv("PYTHONUNBUFFERED", "1", false);
 
     struct each_options options = {.argv = invocation->operands,
                                    .shows_all = option(invocation, "show-all"),

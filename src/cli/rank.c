@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/fan_out.h"
 #include "job/say.h"
+#include "job/servers.h"
 #include "rank/launcher.h"
 #include "rank/partition.h"
 #include "rank/worker.h"
@@ -40,7 +41,8 @@ static int rank(struct invocation *invocation)
     if (!*invocation->operands)
         return complain("rank needs a command, as in `mpirun gpulease rank -- ./solver`");
     request_default_label(&invocation->request, invocation->operands);
-    if (read_options(invocation, &options, &error) < 0)
+    if (servers_check(invocation->operands, &error) < 0 ||
+        read_options(invocation, &options, &error) < 0)
         return complain_of(&error);
     struct keeper *keeper = keeper_fork(
         (struct keeper_options){.kills_leftovers = option(invocation, "kill-leftovers")});

@@ -1,6 +1,7 @@
 #include "cli/command.h"
 #include "job/job.h"
 #include "job/say.h"
+#include "job/servers.h"
 
 static int run(struct invocation *invocation)
 {
@@ -8,6 +9,9 @@ static int run(struct invocation *invocation)
     const char *shell = getenv("SHELL");
     char *shell_argv[] = {(char *)(shell && *shell ? shell : "/bin/sh"), NULL};
     char **argv = *invocation->operands ? invocation->operands : shell_argv;
+    struct gpulease_error error;
+    if (servers_check(argv, &error) < 0)
+        return complain_of(&error);
     request_default_label(request, argv);
 
     struct keeper *keeper = keeper_fork(
