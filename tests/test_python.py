@@ -7,7 +7,7 @@ import signal
 import pytest
 from rig import GIB, until
 from rig.build import TESTS
-from rig.python import Script
+from rig.python import PYTHON, Script
 
 one_gpu = pytest.mark.machine("one")
 
@@ -310,3 +310,37 @@ def test_the_time_limit_of_use_ends_children_and_a_process_that_ignores_sigterm(
     assert start(machine, code).finish(-signal.SIGKILL) == [str(-signal.SIGTERM)]
     (line,) = machine.history()
     assert line["outcome"] == "timed_out" and line["ended_ms"] - line["started_ms"] >= 11999
+
+
+def test_a_script_that_repeats_an_acquire_is_warned(machine):
+    script = start(
+        machine,
+        """
+        for _ in range(2):
+            lease = gpulease.acquire()
+        print(*gpulease.held())
+        """,
+    )
+    first, _ = script.finish()
+    assert script.process.stderr.count("still holds") == 1 and first in script.process.stderr
+
+
+def test_leases_that_are_meant_to_overlap_give_no_warning(machine):
+    script = start(
+        machine,
+        """
+        def take_two():
+            return gpulease.acquire(share=True), gpulease.acquire(share=True)
+        take_two()
+        with gpulease.acquire(), gpulease.acquire():
+            print(len(gpulease.held()))
+        print(len(gpulease.held()))
+        """,
+    )
+    assert script.finish() == ["4", "2"] and script.process.stderr == ""
+
+
+def test_a_worker_of_each_loses_no_output_when_it_is_ended(machine):
+    code = "import os, signal; print('kept'); os.kill(os.getpid(), signal.SIGTERM)"
+    result = machine.run("each", "-n", 1, PYTHON, "-c", code, env={"PYTHONUNBUFFERED": None})
+    assert result.stdout == "kept\n"

@@ -1,12 +1,15 @@
 """The code in docs/recipes.md and docs/python.md, taken from the pages."""
 
+import fcntl
 import os
 import re
+import signal
 import sys
 
 import pytest
 from rig import until
 from rig.build import TESTS
+from rig.kernel import Kernel
 from rig.python import Script, python_env
 
 
@@ -43,10 +46,85 @@ def test_the_python_page_runs(machine):
     assert re.fullmatch(r"cuda:\d \d", " ".join(Script(machine, code).finish()))
 
 
-def test_a_notebook_cell_can_be_run_again(machine):
-    cell = recipe("Jupyter")
-    code = f"{cell}cuda()\n{cell}print(len(cuda()), len(gpulease.status()['leases']))"
-    assert Script(machine, code).finish() == ["1", "1"]
+def test_a_notebook_cell_can_be_run_again_and_its_lease_ends_with_the_kernel(machine):
+    with Kernel(machine) as kernel:
+        assert kernel.run(recipe("Jupyter")) == ""
+        assert kernel.run("print(len(cuda()))") == "1\n"
+        assert kernel.run(recipe("Jupyter")) == ""
+        assert [lease["label"] for lease in machine.status()["leases"]] == ["notebook"]
+    assert machine.status()["leases"] == []
+
+
+@pytest.mark.parametrize("call", ["gpulease.acquire()", "await gpulease.acquire()"])
+def test_a_notebook_cell_that_acquires_again_is_told_how_to_release(machine, call):
+    cell = f"import gpulease\nlease = {call}\nprint(lease.id)"
+    with Kernel(machine) as kernel:
+        (first,) = kernel.run(cell).split()
+        warning = kernel.run(cell)
+        assert f"still holds lease {first} on GPU" in warning
+        assert kernel.run(re.search(r"gpulease\.held\S+\(\)", warning)[0]) == ""
+        (lease,) = machine.status()["leases"]
+        assert lease["id"] != first
+        assert (
+            kernel.run("lease.release()\nwith gpulease.acquire(), gpulease.acquire(): pass") == ""
+        )
+
+
+@pytest.mark.machine("one")
+def test_interrupting_a_waiting_cell_leaves_the_queue(machine):
+    holder = machine.job()
+    holder.wait_started()
+    with Kernel(machine) as kernel:
+        kernel.start(recipe("Jupyter"))
+        until(lambda: machine.status()["queue"])
+        kernel.process.signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in kernel.output()
+        assert machine.status()["queue"] == []
+
+
+@pytest.mark.machine("one")
+@pytest.mark.parametrize(("program", "block"), [("tmux", 0), ("screen", 1)])
+def test_a_detached_window_holds_its_lease_until_its_work_ends(machine, program, block):
+    (machine.work_dir / "train.py").write_text("import os\nos.system('simjob --gate gate')")
+    (machine.work_dir / "python").symlink_to(sys.executable)
+    env = {
+        "PATH": f"{machine.work_dir}:{machine.env['PATH']}",
+        "TMUX_TMPDIR": machine.home(),
+        "SCREENDIR": machine.home(),
+        "TMUX": None,
+        "STY": None,
+    }
+    # A screen that is setgid does not pass this on.
+    (machine.home() / ".screenrc").write_text(
+        f"setenv LD_LIBRARY_PATH {machine.env['LD_LIBRARY_PATH']}\n"
+    )
+    if program == "tmux":
+        assert machine.execute("tmux", "new", "-d", "sleep 1000", env=env).returncode == 0
+    with (machine.work_dir / "gate").open("w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        line = blocks("recipes.md", "tmux, screen and at")[block]
+        assert machine.execute("sh", "-c", line, env=env).returncode == 0
+        until(machine.starts)
+        assert len(machine.status()["leases"]) == 1
+        waiter = machine.job()
+        waiter.wait_queued()
+    assert waiter.wait_started() == [0]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_of_six_workers_takes_turns_on_four_gpus(machine, method):
+    (machine.work_dir / "pool.py").write_text(recipe("A worker pool"))
+    (machine.work_dir / "model.py").write_text(f"""
+import multiprocessing, subprocess
+multiprocessing.set_start_method("{method}", force=True)
+def train(seed, device):
+    simjob = ["simjob", "--ordinal", device.removeprefix("cuda:"), "--seconds", "0.2"]
+    subprocess.run(simjob, check=True, stdout=subprocess.DEVNULL)
+    return seed
+""")
+    result = machine.execute(sys.executable, "pool.py", env=python_env(machine), timeout_s=60)
+    assert result.stdout.split() == [str(seed) for seed in range(12)], result
+    assert len(machine.starts()) == 12 and "Warning" not in result.stderr
 
 
 def test_torchrun_workers_find_a_gpu_each(machine):
@@ -61,7 +139,7 @@ def test_vllm_is_told_its_part(machine):
 
 
 def test_docker_and_podman_are_given_the_leased_gpus(machine):
-    body = 'echo "$4"; echo "$GPULEASE_UUIDS"'
+    body = 'echo "$5"; echo "$GPULEASE_UUIDS"'
     docker, two, podman, one = run_with_mock(
         machine, "Docker and Podman", ["docker", "podman"], body
     )
@@ -85,16 +163,15 @@ def test_a_container_with_the_state_folder_joins_the_queue(machine):
     assert job.wait_started() == [0]
 
 
-def test_xdist_workers_land_two_to_a_gpu(machine):
-    pytest.importorskip("xdist")
+def test_xdist_workers_spread_evenly_however_many_there_are(machine):
     machine.load("four", "gpus 2")
     (machine.work_dir / "conftest.py").write_text(recipe("pytest-xdist"))
     test = "import os\ndef test_it(): assert os.system('simjob --share') == 0\n"
     (machine.work_dir / "test_it.py").write_text(test)
-    command = [sys.executable, "-m", "pytest", "-n", 4, "--dist", "each"]
+    command = [sys.executable, "-m", "pytest", "-n", 6, "--dist", "each"]
     result = machine.execute(*command, env=python_env(machine), timeout_s=60)
     assert result.returncode == 0, result.stdout
-    assert gpus_used(machine) == sorted(2 * machine.uuids)
+    assert gpus_used(machine) == sorted(3 * machine.uuids)
 
 
 def test_ctest_waits_for_a_gpu(machine):

@@ -25,7 +25,7 @@ from ._errors import (
     Timeout,
     TooLate,
 )
-from ._lease import Lease
+from ._lease import Lease, held
 from ._lease import warn as _warn
 
 # Importing typing would take longer than all the rest.
@@ -69,6 +69,7 @@ __all__ = [
     "acquire",
     "devices",
     "find_ordinal",
+    "held",
     "status",
     "use",
 ]
@@ -104,6 +105,11 @@ def _in_event_loop() -> bool:
         return False
 
 
+def _is_interactive() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(sys, "ps1") or bool(ipython and ipython.get_ipython())
+
+
 def acquire(*, quiet: bool = False, **options: Unpack[_Options]) -> Lease:
     """Waits for a lease, and leaves the environment alone: put the work on `lease.ordinal`.
 
@@ -111,6 +117,10 @@ def acquire(*, quiet: bool = False, **options: Unpack[_Options]) -> Lease:
     first look at the lease's GPUs. `quiet` leaves out the line that says why it waits.
     """
     lease = Lease(_native.ask, options, quiet)
+    caller = sys._getframe().f_back
+    # Within a program's functions, several leases at once are more likely meant.
+    if _is_interactive() or (caller and caller.f_code.co_name == "<module>"):
+        lease._warn_of_earlier(_is_interactive())
     if not _in_event_loop():
         lease._wait()
     return lease

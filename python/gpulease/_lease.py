@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 from ctypes import c_void_p
@@ -18,6 +19,15 @@ if TYPE_CHECKING:
 
 # A signal that another thread takes does not end the wait, so Python gets a turn this often.
 _SLICE_MS = 250
+
+# By id. A lease stays here after its variable is reassigned, so that it can still be released.
+_held: dict[str, Lease] = {}
+os.register_at_fork(after_in_child=_held.clear)
+
+
+def held() -> dict[str, Lease]:
+    """The leases that this process has from `acquire()` and has not released, by id."""
+    return dict(_held)
 
 
 def warn(message: str) -> None:
@@ -42,7 +52,8 @@ class Lease:
         self._owner = os.getpid()
         self._id = ""
         self._gpus: list[tuple[int, int, str, int]] = []
-        self._begun = self._released = False
+        self._begun = self._released = self._in_block = False
+        self._thread = _thread.get_ident()
 
     @property
     def id(self) -> str:
@@ -99,15 +110,21 @@ class Lease:
     def __enter__(self) -> Self:
         self._check_unreleased()
         self._wait()
+        self._in_block = True
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.release()
 
     def __await__(self) -> Generator[Any, None, Lease]:
-        return self.__aenter__().__await__()
+        return self._wait_in_loop().__await__()
 
     async def __aenter__(self) -> Self:
+        await self._wait_in_loop()
+        self._in_block = True
+        return self
+
+    async def _wait_in_loop(self) -> Self:
         from . import _async
 
         self._check_unreleased()
@@ -119,6 +136,18 @@ class Lease:
         from . import _async
 
         await _async.call(self.release)
+
+    def _warn_of_earlier(self, is_interactive: bool) -> None:
+        """Code that runs again takes another lease, and keeps the one that it took before."""
+        for earlier in held().values():
+            repeats = is_interactive or earlier._options == self._options
+            if repeats and earlier._thread == self._thread and not earlier._in_block:
+                gpus = ",".join(map(str, earlier.indices))
+                warn(
+                    f"this process still holds lease {earlier.id} on GPU {gpus} from an earlier "
+                    f'acquire(); release it with gpulease.held()["{earlier.id}"].release(), '
+                    "or write `with gpulease.acquire() as lease:`"
+                )
 
     def _check_unreleased(self) -> None:
         if self._released:
@@ -153,6 +182,8 @@ class Lease:
             )
             for i in range(_native.count(handle))
         ]
+        if self._call is _native.ask:
+            _held[self._id] = self
 
     def _wait(self) -> list[tuple[int, int, str, int]]:
         if self._gpus:
@@ -170,6 +201,7 @@ class Lease:
 
     def _drop(self) -> None:
         handle, self._handle, self._released = self._handle, c_void_p(), True
+        _held.pop(self._id, None)
         _native.release(handle)
 
     def _empty_cache(self) -> int:
