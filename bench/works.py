@@ -122,6 +122,33 @@ def hand_off_ms(waiters: int) -> Callable[[Peer], float | None]:
     return measure
 
 
+def sweep_ms(waiters: int, request: str) -> Callable[[Peer], float | None]:
+    """For each job, to submit it while every GPU is taken and then to serve it. `request` is shell
+    text in which $i counts the jobs."""
+
+    def measure(peer: Peer) -> float | None:
+        machine = peer.machine
+        blocker = machine.job("--gpus=all")
+        blocker.wait_started()
+        script = f"for i in $(seq {waiters}); do gpulease submit {request} {TRUE}; done"
+        began_s = time.monotonic()
+        jobs = machine.execute("sh", "-c", script, timeout_s=PATIENCE_S).stdout.split()
+        blocker.finish()
+        assert machine.run("wait", *jobs, timeout_s=PATIENCE_S).returncode == 0
+        assert len(jobs) == waiters
+        return 1000 * (time.monotonic() - began_s) / waiters
+
+    return measure
+
+
+# Each asks for over half a GPU, so that all three run one job on each GPU at a time.
+SWEEPS = {
+    "alike": "--vram 60G",
+    "priority": "--vram 60G --priority $((i * 7919 % 10007))",
+    "vram": "--vram $((60000 - i))M",
+}
+
+
 def c_loop_ms(peer: Peer) -> float | None:
     return float(peer.machine.execute("bench-lease_loop", 5000).stdout) / 5
 
@@ -207,6 +234,11 @@ WORKS = [
     Work("handoff", "hand-off, 32 waiters", "ms", hand_off_ms(32), slots=1, rounds=9),
     Work("handoff-1000", "hand-off, 1,000 waiters", "ms", hand_off_ms(1000), slots=1, rounds=3),
     Work("handoff-10000", "hand-off, 10,000 waiters", "ms", hand_off_ms(10_000), slots=1, rounds=1),
+    *(
+        Work(f"{key}-{n}", f"{n:,} waiters ({key}), for each", "ms", sweep_ms(n, text), 4, r, False)
+        for n, r in [(1500, 3), (10_000, 1)]
+        for key, text in SWEEPS.items()
+    ),
     Work("ideal", "32 jobs of 0.5 s on 4 GPUs", "s", half_seconds_s, rounds=3, has_peers=False),
     Work("c", "acquire and release in C", "ms", c_loop_ms, has_peers=False),
     Work("python", "acquire and release in Python", "ms", python_loop_ms, has_peers=False),

@@ -258,6 +258,7 @@ int lease_poll(struct lease *lease, struct gpulease_error *error)
     /* A thread that blocked itself may have released its other lease since. */
     if (wakeup != WAKEUP_SCHEDULE && now_ns() < lease->next_pass_ns &&
         !lease->status.blocks_itself) {
+        lease->watches |= wakeup == WAKEUP_POLL;
         if (wakeup == WAKEUP_POLL)
             set_timer(lease, MIN(lease->next_pass_ns, now_ns() + POLL_NS));
         return 0;

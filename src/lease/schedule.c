@@ -159,19 +159,25 @@ static bool waits_for_sibling(const struct snapshot *snapshot, const struct wait
     return false;
 }
 
-/* Each user's first waiter and the last of all watch the front, which may be stopped. For the rest
- * a timed pass is only insurance against a lost wakeup. Those of all waiters add up, so the further
- * back it is and the more records a pass reads, the longer it sleeps. */
-static int64_t choose_pause_ns(const struct lease *lease, const struct snapshot *snapshot,
-                               const struct waiter *self, int place)
+/* Each user's first waiter and the last of all watch the front, which may be stopped. */
+static bool should_watch(const struct lease *lease, const struct snapshot *snapshot,
+                         const struct waiter *self, int place)
 {
-    const struct verdict *verdict = &self->verdict;
-    int64_t stopped_ns = snapshot->stopped_count * STOPPED_COST_NS;
-    if (verdict->polls || verdict->kind == VERDICT_START)
-        return POLL_NS + stopped_ns;
-    if ((lease->deferrals[0].id && verdict->behind < 2) || is_users_first(&snapshot->world, self) ||
-        place == snapshot->queue_file.count - 1)
-        return WATCH_NS + stopped_ns;
+    /* Read through the index, a waiter far back has few known to be ahead of it. */
+    bool is_near = !snapshot->queue_file.summaries || waiters_is_front(snapshot, self);
+    return self->verdict.polls || self->verdict.kind == VERDICT_START ||
+           (lease->deferrals[0].id && self->verdict.behind < 2 && is_near) ||
+           is_users_first(&snapshot->world, self) || place == snapshot->queue_file.count - 1;
+}
+
+/* For the rest a timed pass is only insurance against a lost wakeup. Those of all waiters add up,
+ * so the further back it is and the more records a pass reads, the longer it sleeps. */
+static int64_t choose_pause_ns(const struct lease *lease, const struct snapshot *snapshot,
+                               const struct verdict *verdict, int place)
+{
+    if (lease->watches)
+        return (verdict->polls || verdict->kind == VERDICT_START ? POLL_NS : WATCH_NS) +
+               snapshot->stopped_count * STOPPED_COST_NS;
     int64_t step_ns = (20 + snapshot->queue_count + snapshot->held_count) * MILLISECOND;
     bool has_unread_ahead = verdict->behind || snapshot->queue_file.summaries;
     return MIN(SECOND + step_ns * (has_unread_ahead ? place : verdict->turn), MINUTE);
@@ -212,7 +218,8 @@ static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const st
     if (verdict->polls && !status->polls)
         plan_wakeup(lease, waiters_next_in_class(snapshot, place), WAKEUP_POLL);
     status->polls = verdict->polls;
-    lease->next_pass_ns = now_ns() + choose_pause_ns(lease, snapshot, self, place);
+    lease->watches = should_watch(lease, snapshot, self, place);
+    lease->next_pass_ns = now_ns() + choose_pause_ns(lease, snapshot, verdict, place);
     return 0;
 }
 
@@ -258,7 +265,9 @@ static int run_round(struct pass *pass, bool is_last, struct gpulease_error *err
     struct lease *lease = pass->lease;
     auto_snapshot struct snapshot snapshot = {
         SNAPSHOT_OF(&lease->node), .is_stale = pass->freshness == READING_STALE,
-        .checks_all_locks = pass->has_lost_race, .checks_pollers = pass->trigger == TRIGGER_TIMER};
+        .checks_all_locks = pass->has_lost_race,
+        .checks_pollers = pass->trigger == TRIGGER_TIMER && lease->watches,
+        .is_routine = pass->trigger == TRIGGER_TIMER && !lease->watches};
     struct queue_entry *self;
     struct deferral deferrals[MAX_DEFERRALS] = {0};
     pass->need = NEEDS_NOTHING;

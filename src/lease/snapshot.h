@@ -38,6 +38,7 @@ struct snapshot {
     bool checks_all_locks; /* look for GPU locks without a record on every GPU */
     bool read_only;        /* take no lock, remove nothing, and read the whole queue */
     bool checks_pollers;   /* ask /proc whether the waiters that should be polling are stopped */
+    bool is_routine;       /* a timed pass far from the front, on which nobody relies */
 
     struct queue_file queue_file;
     struct held_entry *held;

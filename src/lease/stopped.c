@@ -5,6 +5,8 @@
 
 #define LATE_NS (300 * MILLISECOND)
 #define PATIENCE_NS SECOND
+#define LONG_QUEUE 200
+#define MOST_IN_ROUTINE_PASS 32
 
 bool stopped_in_proc(const struct record_head *head)
 {
@@ -21,16 +23,38 @@ static void ping_all(const struct snapshot *snapshot)
                            WAKEUP_PING);
 }
 
-bool stopped_by_silence(struct snapshot *snapshot, uint64_t id)
+bool stopped_by_silence(const struct snapshot *snapshot, uint64_t id)
 {
-    int64_t unread_ns = wake_fifo_unread_ns(snapshot->folder, id);
     /* Waiters are stopped in groups, so after the first there is less reason for doubt. */
-    if (unread_ns > (snapshot->stopped_count ? LATE_NS : PATIENCE_NS))
+    return wake_fifo_unread_ns(snapshot->folder, id) >
+           (snapshot->stopped_count ? LATE_NS : PATIENCE_NS);
+}
+
+/* A process that /proc shows to be running may be frozen, but is more likely busy. Pinging a long
+ * queue would then make it busier still. */
+static bool is_suspect(const struct snapshot *snapshot, const struct record_head *head)
+{
+    int64_t unread_ns = wake_fifo_unread_ns(snapshot->folder, head->id);
+    return unread_ns > LATE_NS &&
+           (snapshot->queue_file.count <= LONG_QUEUE || !record_is_local(head) ||
+            proc_describe(head->pid).state == PROCESS_HIDDEN);
+}
+
+bool stopped_in_its_turn(struct snapshot *snapshot, const struct record_head *head)
+{
+    if (stopped_by_signal(snapshot, head))
         return true;
-    if (unread_ns > LATE_NS && !snapshot->read_only &&
-        queue_file_is_due_for_sweep(&snapshot->queue_file))
+    if (!snapshot->read_only && is_suspect(snapshot, head) &&
+        queue_file_is_due_for_search(&snapshot->queue_file))
         ping_all(snapshot);
-    return false;
+    return stopped_by_silence(snapshot, head->id);
+}
+
+bool stopped_search_goes_on(struct snapshot *snapshot)
+{
+    if (snapshot->is_routine && snapshot->stopped_count >= MOST_IN_ROUTINE_PASS)
+        snapshot->is_routine = !queue_file_is_due_for_search(&snapshot->queue_file);
+    return !snapshot->is_routine || snapshot->stopped_count < MOST_IN_ROUTINE_PASS;
 }
 
 bool stopped_by_signal(const struct snapshot *snapshot, const struct record_head *head)

@@ -142,13 +142,14 @@ static int load_ticket(struct snapshot *snapshot, int place, struct queue_entry 
     uint64_t id = snapshot->queue_file.tickets[place] & ID_MASK;
     if ((*entry = find_loaded(snapshot, id)))
         return 0;
-    bool is_stopped = snapshot->stopped_count && stopped_by_silence(snapshot, id);
+    bool is_suspect = snapshot->stopped_count && stopped_search_goes_on(snapshot);
+    bool is_stopped = is_suspect && stopped_by_silence(snapshot, id);
     if (!is_stopped) {
         enum record_state state = read_ticket(snapshot, place, &record, &uid);
         if (state != RECORD_LIVE)
             return state == RECORD_FAILED ? -1 : 0;
     }
-    if (is_stopped || (snapshot->stopped_count && stopped_by_signal(snapshot, &record.head))) {
+    if (is_stopped || (is_suspect && stopped_by_signal(snapshot, &record.head))) {
         snapshot->stopped_count++;
         return 0;
     }
@@ -242,9 +243,12 @@ static int apply_rules(struct snapshot *snapshot, struct gpulease_error *error)
 static bool is_stopped(struct snapshot *snapshot, const struct queue_entry *entry)
 {
     int kind = entry->waiter.verdict.kind;
+    if (!stopped_search_goes_on(snapshot))
+        return false;
+    if (kind == VERDICT_START || kind == VERDICT_RESERVE)
+        return stopped_in_its_turn(snapshot, &entry->head);
     return stopped_by_silence(snapshot, entry->head.id) ||
-           ((kind == VERDICT_START || kind == VERDICT_RESERVE || snapshot->checks_pollers ||
-             snapshot->stopped_count) &&
+           ((snapshot->checks_pollers || snapshot->stopped_count) &&
             stopped_by_signal(snapshot, &entry->head));
 }
 
@@ -313,6 +317,14 @@ void waiters_skip_class(struct snapshot *snapshot, const struct queue_entry *ent
         if (snapshot->classes[l].last &&
             snapshot->classes[l].last->waiter.request_class == entry->waiter.request_class)
             snapshot->classes[l].last = NULL;
+}
+
+bool waiters_is_front(const struct snapshot *snapshot, const struct waiter *waiter)
+{
+    for (int i = 0; i < snapshot->class_count; i++)
+        if (snapshot->classes[i].last && &snapshot->classes[i].last->waiter == waiter)
+            return true;
+    return false;
 }
 
 uint64_t waiters_next_in_class(const struct snapshot *snapshot, int place)

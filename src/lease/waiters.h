@@ -18,6 +18,9 @@ int waiters_decide(struct snapshot *snapshot, const struct queue_entry *self,
 /* Leaves this waiter and the rest of its class out of the decision. */
 void waiters_skip_class(struct snapshot *snapshot, const struct queue_entry *entry);
 
+/* Whether the reading of its family ended at this waiter. */
+bool waiters_is_front(const struct snapshot *snapshot, const struct waiter *waiter);
+
 /* The id of the next waiter in the class of the ticket at `place`; 0 if there is none. */
 uint64_t waiters_next_in_class(const struct snapshot *snapshot, int place);
 

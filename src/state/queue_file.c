@@ -174,14 +174,24 @@ void queue_file_remove_index(const struct folder *folder)
     unlinkat(folder->live, INDEX_NAME, 0);
 }
 
-bool queue_file_is_due_for_sweep(struct queue_file *queue_file)
+static bool is_due(struct queue_file *queue_file, int64_t interval_ns)
 {
     forget_if_future(&queue_file->head.swept_ns, now_ns());
-    if (now_ns() - queue_file->head.swept_ns < SECOND / 4)
+    if (now_ns() - queue_file->head.swept_ns < interval_ns)
         return false;
     queue_file->head.swept_ns = now_ns();
     store(queue_file, &queue_file->head.swept_ns, sizeof queue_file->head.swept_ns);
     return true;
+}
+
+bool queue_file_is_due_for_sweep(struct queue_file *queue_file)
+{
+    return is_due(queue_file, SECOND / 4);
+}
+
+bool queue_file_is_due_for_search(struct queue_file *queue_file)
+{
+    return is_due(queue_file, MAX(SECOND / 4, queue_file->count * MILLISECOND));
 }
 
 bool queue_file_has_waiters(const struct queue_file *queue_file)

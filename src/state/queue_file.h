@@ -67,6 +67,10 @@ void queue_file_remove_index(const struct folder *folder);
 /* True at most four times a second, among all who ask. */
 bool queue_file_is_due_for_sweep(struct queue_file *queue_file);
 
+/* The same for a search for stopped waiters. It is rarer in a long queue, where it could otherwise
+ * make live waiters so late that they seemed stopped too. */
+bool queue_file_is_due_for_search(struct queue_file *queue_file);
+
 bool queue_file_has_waiters(const struct queue_file *queue_file);
 int queue_file_find(const struct queue_file *queue_file, uint64_t ticket); /* its place, or -1 */
 

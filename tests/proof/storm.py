@@ -50,6 +50,10 @@ EXCUSES = {
     "SIGSTOP": "arrive|not answer",
     "SIGKILL": "",
 }
+# To a reader that is attached already, a failing driver looks like the loss of every GPU.
+EXCUSES["driver faults"] = "NVML does not start|" + EXCUSES["lost GPUs"]
+# Accepted jobs wait all else out. One that has started may still meet a lost GPU itself.
+EXCUSES_ONCE_ACCEPTED = {"lost GPUs": "simjob: cu", "SIGKILL": ""}
 MEMORY_S = 0.5  # a reading of the driver outlasts the trouble that it shows
 
 
@@ -71,12 +75,17 @@ class Storm:
         machine.env["GPULEASE_DIR"] = str(machine.state_dir)
         machine.load(*MACHINE)
         machine.configure("driver_timeout = 3s", "cooldown = 0.2s")
-        self.env = machine.env | {"LD_PRELOAD": preload}
+        homes = machine.root / "homes"
+        homes.mkdir()
+        homes.chmod(0o1777)
+        self.env = machine.env | {"LD_PRELOAD": preload, "STORM_HOMES": str(homes)}
         self.log = machine.log.open("rb")
         self.leases = 0
         self.running: dict[int, Launch] = {}
         self.due: list[tuple[float, Callable[[], object]]] = []
-        self.troubles = itertools.cycle([self.lose_gpu, self.fill_disk, self.hang, self.wipe])
+        self.troubles = itertools.cycle(
+            [self.lose_gpu, self.fill_disk, self.hang, self.wipe, self.fail_driver, self.stop_many]
+        )
         self.ends_s: dict[str, float] = {}  # of the last trouble of each kind
         self.events: Counter[str] = Counter()
         self.endings: Counter[str] = Counter()
@@ -100,9 +109,10 @@ class Storm:
     def judge(self, launch: Launch, status: int) -> None:
         said = os.pread(launch.stderr, 4096, 0).decode(errors="replace")
         os.close(launch.stderr)
-        excuses = (
-            name for name in EXCUSES if name in launch.met and re.search(EXCUSES[name], said)
-        )
+        is_accepted = storm_work.ACCEPTED in said
+        self.events["accepted jobs"] += 2 * is_accepted
+        known = EXCUSES_ONCE_ACCEPTED if is_accepted else EXCUSES
+        excuses = (name for name in known if name in launch.met and re.search(known[name], said))
         ending = next(excuses, None) if status else "done"
         self.endings[ending or "unexplained"] += 1
         if not ending:
@@ -168,6 +178,18 @@ class Storm:
             "hangs", 3.5 if outlasts_timeout else 0.3, partial(self.machine.load, *MACHINE)
         )
 
+    def fail_driver(self) -> None:
+        self.machine.set("fault nvml 999")
+        self.trouble("driver faults", 0.5, partial(self.machine.load, *MACHINE))
+
+    def stop_many(self) -> None:
+        """Stops every other launch whole, with all its waiters."""
+        leaders = list(self.running)[::2]
+        for leader in leaders:
+            self.running[leader].met.add("SIGSTOP")
+            send(-leader, signal.SIGSTOP)
+        self.trouble("mass stops", 1.5, lambda: [send(-pid, signal.SIGCONT) for pid in leaders])
+
     def fill_disk(self) -> None:
         filler = self.disk / "filler"
         with suppress(OSError), filler.open("wb", buffering=0) as file:
@@ -213,6 +235,11 @@ class Storm:
             self.faults.append(f"a GPU or a place has leaked: {everything}, {status}")
         if left or board_bytes > 16384:
             self.faults.append(f"state has grown: {left}, and a board of {board_bytes} bytes")
+        for user in storm_work.USERS:
+            env = {"XDG_STATE_HOME": f"{self.env['STORM_HOMES']}/{user}"}
+            jobs = json.loads(machine.run("logs", "--json", user=user, env=env).stdout)
+            if stuck := [job for job in jobs if job["state"] in ("pending", "queued", "running")]:
+                self.faults.append(f"accepted jobs never ended: {stuck}")
         self.events["audits"] += 1
 
 
@@ -239,7 +266,7 @@ def main() -> None:
         storm = Storm(machine, int(seed), "".join(preload))
         try:
             while storm.leases < int(leases) and len(storm.faults) < 20:
-                storm.rage(min(LEASES_A_ROUND, int(leases)), min(int(leases) // 12, 450))
+                storm.rage(min(LEASES_A_ROUND, int(leases)), min(int(leases) // 16, 300))
                 storm.calm_down()
                 storm.audit()
         except TimeoutError as error:

@@ -15,6 +15,8 @@ GPUS = 8
 WHOLE = [[], [], [], ["--gpus=2"], ["--gpus=1-3"], ["--on=0-1"], ["--priority=1"], ["--wait=0.1"]]
 SHARES = [["--vram=30G"], ["--vram=50G"], ["--vram=20%", "--gpus=2"], ["--share", "--per-gpu=3"]]
 RARE = [["--gpus=5"], ["--gpus=all"]]
+PATIENT = [[], [], ["--gpus=2"], ["--vram=30G"], [f"--on={GPUS - 1}"]]
+ACCEPTED = "accepted-both"
 
 
 def _request(dice: random.Random) -> list[str]:
@@ -58,6 +60,24 @@ def ranks(dice: random.Random, user: int) -> list[str]:
     return as_user(user, _together([["env", *job, *place, *rank] for place in places]))
 
 
+def submitted(dice: random.Random, user: int) -> list[str]:
+    """Two detached jobs, one after the other. It says when both have been accepted."""
+    first, second = (
+        shlex.join([*request, *_job(dice, "submitted", request)])
+        for request in (dice.choice(PATIENT), dice.choice(PATIENT))
+    )
+    script = f"a=$(gpulease submit {first}) && b=$(gpulease submit --after $a {second}) && "
+    script += f"echo {ACCEPTED} >&2 && "
+    script += "{ gpulease wait $a $b || { gpulease logs $a $b >&2; exit 1; }; }"
+    return as_user(user, ["sh", "-c", f"export XDG_STATE_HOME=$STORM_HOMES/{user}; {script}"])
+
+
+def crowd(dice: random.Random, user: int) -> list[str]:
+    """A sweep, whose waiters all differ."""
+    requests = [[f"--priority={i}", f"--vram={45 + i}G"] for i in range(20)]
+    return as_user(user, _together([_run(dice, "command", request) for request in requests]))
+
+
 def c_library(dice: random.Random, user: int) -> list[str]:
     return as_user(user, ["proof_tenant", "25", str(dice.choice([0, 200, 2000])), *_request(dice)])
 
@@ -76,6 +96,8 @@ WEIGHTS: dict[Callable[[random.Random, int], list[str]], int] = {
     late: 10,
     nested: 8,
     ranks: 8,
+    submitted: 12,
+    crowd: 2,
     c_library: 19,
     python: 4,
     onlooker: 6,

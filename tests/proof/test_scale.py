@@ -94,7 +94,7 @@ def test_a_long_queue_of_commands_is_served(machine):
 
 
 def test_waiters_that_all_differ_are_served(machine):
-    count, blocker, watch = sized(100, 500), block(machine), Stopwatch()
+    count, blocker, watch = sized(1500, 10_000), block(machine), Stopwatch()
     crowds = gather(machine, "rank", count)
     watch.lap(f"{count} waiters queued, each with its own priority")
     blocker.finish()

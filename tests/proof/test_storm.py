@@ -29,8 +29,10 @@ def test_a_storm_breaks_no_promise(build):
     assert not double_bookings, "\n".join(double_bookings[:20])
     assert not faults, "\n".join(faults)
     assert report["leases"] >= leases and report["users"] == 5
-    assert set(report["through"]) == {"command", "late", "nested", "rank", "c", "python"}
+    interfaces = {"command", "late", "nested", "rank", "c", "python", "submitted"}
+    assert set(report["through"]) == interfaces
     accidents = ("SIGKILL", "SIGSTOP", "wipes", "lost GPUs", "hangs", "full disks")
+    accidents += ("driver faults", "mass stops", "accepted jobs")
     assert all(report["events"].get(accident) for accident in accidents)
 
 
