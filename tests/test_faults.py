@@ -26,6 +26,12 @@ def test_a_short_driver_timeout_still_hears_the_other_gpus(machine):
     assert try_once(machine).returncode == 0
 
 
+@pytest.mark.machine("four", "gpu 3 fault nvml hang", "gpu 2 delay nvmlDeviceGetHandle 300")
+def test_a_slow_gpu_beside_a_hung_one_stays_in_service(machine):
+    for _ in range(2):
+        assert states(machine) == ["free", "free", "free", "error"]
+
+
 def test_a_waiter_goes_on_while_a_gpu_hangs_and_has_it_when_it_is_back(machine):
     holders = [machine.job("--on", g) for g in range(4)]
     for holder in holders:

@@ -11,9 +11,8 @@
 /* The name without the .1 may be the toolkit's stub. */
 #define LIBRARY "libnvidia-ml.so.1"
 
-/* How long a card may stay behind the others, the first time and once it is known to be silent. */
-#define FIRST_PATIENCE_NS SECOND
-#define LATER_PATIENCE_NS (50 * MILLISECOND)
+/* How long a card may stay behind the others. */
+#define PATIENCE_NS SECOND
 
 #define NVML_SYMBOL(name, ...) {"nvml" #name, offsetof(struct nvml, name)},
 
@@ -99,7 +98,7 @@ static bool read_in_turn(const struct card_query *query, int count, struct card 
     return true;
 }
 
-static int read_cards(struct card_query *query, int count, int64_t patience_ns,
+static int read_cards(struct card_query *query, int count, struct patience patience,
                       const struct machine *earlier, struct reading **reading,
                       struct gpulease_error *error)
 {
@@ -108,7 +107,7 @@ static int read_cards(struct card_query *query, int count, int64_t patience_ns,
     query->with_links = query->with_facts && count > 1;
     bool has_memory = count < 2 || cuda_is_starting()
                           ? read_in_turn(query, count, cards)
-                          : cards_read_apart(query, count, patience_ns, cards);
+                          : cards_read_apart(query, count, patience, cards);
     int result =
         has_memory ? cards_merge(cards, count, earlier, reading, error) : fail_memory(error);
     if (result == 0) {
@@ -123,6 +122,14 @@ static int read_cards(struct card_query *query, int count, int64_t patience_ns,
     for (int i = 0; i < count; i++)
         card_free(cards[i]);
     return result;
+}
+
+static gpuset find_silent_cards(const struct machine *machine)
+{
+    gpuset cards = 0;
+    for_each_gpu(g, machine_silent(machine))
+        cards |= gpuset_of(machine->gpus[g].index);
+    return cards;
 }
 
 int nvml_read(struct nvml *nvml, const struct machine *earlier, struct reading_options options,
@@ -140,20 +147,22 @@ int nvml_read(struct nvml *nvml, const struct machine *earlier, struct reading_o
     struct card_query query = {.nvml = *nvml,
                                .with_facts = !has_facts(earlier),
                                .with_utilization = options.with_utilization};
-    int64_t patience_ns = machine_silent(earlier) ? LATER_PATIENCE_NS : FIRST_PATIENCE_NS;
     /* What the other cards say must arrive before the time is up. */
-    patience_ns = MIN(options.is_patient ? NEVER : patience_ns, options.timeout_ns / 3 * 2);
-    result = read_cards(&query, (int)count, patience_ns, earlier, reading, error);
+    struct patience patience = {.wait_ns = options.timeout_ns / 3 * 2};
+    if (!options.is_patient)
+        patience =
+            (struct patience){MIN(patience.wait_ns, PATIENCE_NS), find_silent_cards(earlier)};
+    result = read_cards(&query, (int)count, patience, earlier, reading, error);
     if (result < 0)
         return result;
     /* During the wait for a silent card, what the others said has grown old. */
     struct machine machine = reading_machine(*reading);
-    bool is_old = machine_silent(&machine) && patience_ns > LATER_PATIENCE_NS;
-    if (!is_old && (query.with_facts || reuse_facts(&machine, earlier)))
+    gpuset silent = find_silent_cards(&machine);
+    if (!(silent & ~patience.suspects) && (query.with_facts || reuse_facts(&machine, earlier)))
         return 0;
     free(*reading);
     *reading = NULL;
     query.with_facts = true;
-    return read_cards(&query, (int)count, is_old ? LATER_PATIENCE_NS : patience_ns, earlier,
-                      reading, error);
+    patience.suspects = silent;
+    return read_cards(&query, (int)count, patience, earlier, reading, error);
 }

@@ -4,6 +4,8 @@
 
 #include <pthread.h>
 
+#define SUSPECT_WAIT_NS (50 * MILLISECOND)
+
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t has_finished;
@@ -60,10 +62,10 @@ static bool await_thread(int64_t deadline_ns)
     return left_ns > 0;
 }
 
-bool cards_read_apart(const struct card_query *query, int count, int64_t patience_ns,
+bool cards_read_apart(const struct card_query *query, int count, struct patience patience,
                       struct card **cards)
 {
-    int64_t began_ns = now_ns(), deadline_ns = NEVER;
+    int64_t began_ns = now_ns(), answered_ns = 0, deadline_ns = NEVER;
     gpuset all = gpuset_up_to(count), done = 0;
     bool has_memory = true;
     pthread_mutex_lock(&threads.mutex);
@@ -77,8 +79,11 @@ bool cards_read_apart(const struct card_query *query, int count, int64_t patienc
         /* The driver may take the cards in turn, so a slow answer extends the wait for the next. */
         for_each_gpu(i, threads.awaited & ~threads.running & ~done)
             if (!cards[i]->gpus[0].error)
-                deadline_ns = now_ns() + patience_ns + (now_ns() - began_ns);
+                answered_ns = now_ns();
         done = threads.awaited & ~threads.running;
+        int64_t wait_ns = all & ~done & ~patience.suspects ? patience.wait_ns : SUSPECT_WAIT_NS;
+        if (answered_ns)
+            deadline_ns = answered_ns + wait_ns + (answered_ns - began_ns);
     } while (has_memory && done != all && await_thread(deadline_ns));
     for_each_gpu(i, all & ~done)
         cards[i] = NULL;
