@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -308,3 +309,36 @@ def test_lists_of_one_name_in_two_folders_are_resumed_apart(machine):
 def test_an_option_among_a_grids_values_gets_a_warning(machine):
     result = machine.run("batch", "--dry-run", "--", "echo", ":::", "a", "--vram", "10G")
     assert "--vram is taken as a value" in result.stderr
+
+
+@pytest.mark.machine("one")
+def test_the_batch_says_what_its_tasks_have_left_on_the_gpus(machine, tasks):
+    tasks.write("setsid -f sleep 600", *tasks.quick("a"))
+    batch = machine.start("batch", "-q", "tasks.txt")
+    pid = until(lambda: re.search(r"task 1 has left sleep \(pid (\d+)\) running", batch.stderr))[1]
+    assert "--kill-leftovers" in batch.stderr
+    assert tasks.started() == ""
+    os.kill(int(pid), signal.SIGTERM)
+    assert (batch.wait(), tasks.outcomes()) == (0, ["ok", "ok"])
+    assert machine.run("batch", "--kill-leftovers", "tasks.txt").returncode == 0
+
+
+def run_with_few_processes(machine, tasks, count):
+    """As a user who has no process outside this test."""
+    tasks.path.chmod(0o644)
+    command = ["prlimit", f"--nproc={count}", "gpulease", "batch", "tasks.txt"]
+    return machine.execute(*command, user=1_000_000 + os.getpid())
+
+
+@pytest.mark.parametrize("count", [4, 5, 6, 7])
+def test_a_batch_makes_do_with_the_processes_that_it_can_have(machine, tasks, count):
+    tasks.write(*["sleep 0.2"] * 6)
+    batch = run_with_few_processes(machine, tasks, count)
+    assert (batch.returncode, tasks.outcomes()) == (0, ["ok"] * 6), batch
+
+
+def test_a_batch_that_can_have_no_process_fails_no_task(machine, tasks):
+    tasks.write("true")
+    batch = run_with_few_processes(machine, tasks, 1)
+    assert (batch.returncode, tasks.outcomes()) == (125, [])
+    assert "ulimit" in batch.stderr

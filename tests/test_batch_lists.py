@@ -63,7 +63,7 @@ def test_the_longest_line_runs(machine):
 
 
 def test_a_line_means_what_it_means_to_the_shell(machine):
-    lines = ["A=1 printenv A", "expr 'a  b'", "expr $((1 + 2))", "cd /", "expr a\\'b", "exit"]
+    lines = ["A=1 printenv A", "expr 'a  b'", "expr $((1 + 2))", "(cd /)", "expr a\\'b", "exit"]
     assert machine.run("batch", input="\n".join(lines)).returncode == 0
     assert outputs(machine) == ["1\n", "a  b\n", "3\n", "", "a'b\n", ""]
 
@@ -80,9 +80,26 @@ def test_another_shell_can_be_named(machine):
         ("x --lr={2} {1} ::: a ::: 1 2", ["x --lr=1 a", "x --lr=2 a"]),
         ("x ::: a b", ["x a", "x b"]),
         ("x -{}- ::: a ::: {1}", ["x '-a {1}-'"]),
+        ("x {a} {0} {1,2} ::: a", ["x '{a}' '{0}' '{1,2}' a"]),
     ],
 )
 def test_a_grid_has_every_combination(machine, words, commands):
+    assert dry_run(machine, "--", *words.split()) == commands
+
+
+@pytest.mark.parametrize(
+    ("words", "commands"),
+    [
+        ("x out{#} {} ::: a b", ["x out1 a", "x out2 b"]),
+        ("x {#} ::: a", ["x 1"]),
+        ("x {.} {/} {//} {/.} ::: d.e/f.g.h i", ["x d.e/f.g f.g.h d.e f.g", "x i i . i"]),
+        ("x {2/.} {1//} {-1} ::: a/b/c ::: d/e.f", ["x e a/b d/e.f"]),
+        ("x {.} ::: a.b ::: c.d/e", ["x a c.d/e"]),
+        ("x ::: a b :::+ 1 2 ::: c d", ["x a 1 c", "x a 1 d", "x b 2 c", "x b 2 d"]),
+        ("x ::: a b ::: c d :::+ 1 2", ["x a c 1", "x a d 2", "x b c 1", "x b d 2"]),
+    ],
+)
+def test_a_grid_means_what_it_means_to_gnu_parallel(machine, words, commands):
     assert dry_run(machine, "--", *words.split()) == commands
 
 
@@ -102,6 +119,12 @@ def test_a_value_of_a_grid_stays_one_argument(machine):
         ("-- x ::: a :::", "values must follow"),
         ("-- x {2} ::: a", "has {2}, but only 1 list"),
         ("-- x" + " ::: 1 2 3 4 5 6 7 8 9" * 16, "past the limit of 10000000 tasks"),
+        ("-- x {17/} ::: a", "has {17/}, but only 1 list"),
+        ("-- x {%} ::: a", "has no {%}"),
+        ("-- x {=s/a/b/=} ::: a", "runs no Perl"),
+        ("-- x :::: file", "reads no file"),
+        ("-- x ::: a ::::+ file", "reads no file"),
+        ("-- x ::: a b :::+ c", "as many of each"),
         ("-j 0", "--jobs"),
         ("--part 3/2", "is not a part"),
         ("--late --mps --detach", "leave out --late or --mps"),

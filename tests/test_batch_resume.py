@@ -1,10 +1,14 @@
 """A batch that is stopped or killed loses no task, and repeats none."""
 
 import os
+import pty
 import signal
+import subprocess
+import sys
 
 import pytest
 from rig import until
+from rig.python import python_env
 
 
 def resume(machine, *options):
@@ -44,6 +48,41 @@ def test_sigterm_reaches_what_a_shell_has_started(machine, tasks):
     batch.signal(signal.SIGTERM)
     assert batch.wait() == -signal.SIGTERM
     assert tasks.outcomes() == ["interrupted"]
+
+
+def test_a_task_that_exits_0_on_the_signal_is_run_again(machine, tasks):
+    tasks.write("trap 'exit 0' TERM; " + tasks.gated("a")[0])
+    batch = machine.start("batch", "tasks.txt")
+    tasks.wait_started("a")
+    batch.signal(signal.SIGTERM)
+    assert batch.wait() == -signal.SIGTERM
+    assert [(r["outcome"], r["exit"]) for r in tasks.results()] == [("interrupted", 0)]
+    tasks.open_gate()
+    assert (resume(machine).returncode, tasks.started()) == (0, "aa")
+
+
+FALLS_BACK = """
+import ctypes, signal
+signal.signal(signal.SIGTERM, lambda *_: None)
+print("gpu" if ctypes.CDLL("libcuda.so.1").cuInit(0) == 0 else "cpu")
+"""
+
+
+@pytest.mark.machine("one")
+@pytest.mark.parametrize("send", ["signal", "signal_group"])
+def test_a_queued_late_task_that_handles_sigterm_is_interrupted(machine, tasks, send):
+    holder = machine.job()
+    holder.wait_started()
+    (machine.work_dir / "train.py").write_text(FALLS_BACK)
+    tasks.write(f"{sys.executable} train.py")
+    batch = machine.start("batch", "--late", "tasks.txt", env=python_env(machine))
+    until(lambda: machine.status()["queue"])
+    getattr(batch, send)(signal.SIGTERM)
+    assert batch.wait() == -signal.SIGTERM
+    assert tasks.outcomes() == ["interrupted"]
+    holder.finish()
+    assert machine.run("batch", "--resume", "tasks.txt", env=python_env(machine)).returncode == 0
+    assert (tasks.logs / "run-1/tasks/1.2.log").read_text() == "gpu\n"
 
 
 def test_tasks_outlive_a_killed_batch_and_are_recorded(machine, tasks, halfway):
@@ -123,6 +162,49 @@ def test_failures_stand_until_they_are_retried(machine, tasks):
     assert "task 1 exited with 1" in again.stderr
     assert (resume(machine, "--retry-failed").returncode, tasks.started()) == (0, "aab")
     assert (resume(machine).returncode, tasks.started()) == (0, "aab")
+
+
+def test_a_resume_has_the_runs_own_request_unless_another_is_given(machine, tasks):
+    tasks.write('echo "${GPULEASE_VRAM:-0} $CUDA_VISIBLE_DEVICES" > seen; false')
+
+    def run(*options):
+        assert machine.run("batch", *options, "tasks.txt").returncode == 1
+        size, gpus = (machine.work_dir / "seen").read_text().split()
+        return int(size) >> 30, gpus
+
+    assert run("--vram", "5G", "--on", 2) == (5, "2")
+    assert run("--retry-failed") == (5, "2")
+    assert run("--retry-failed", "--on", 3, "--time", "1h") == (5, "3")
+    assert run("--retry-failed", "--vram", "9G")[0] == 9
+    assert run("--retry-failed")[0] == 9
+    assert run("--retry-failed", "-n", 1)[0] == 0
+
+
+def test_a_resume_has_the_runs_own_shell_and_retries(machine, tasks):
+    tasks.write('echo "${BASH_VERSION:-dash}" >> seen; false')
+    assert machine.run("batch", "--shell", "dash", "--retries", 1, "tasks.txt").returncode == 1
+    assert resume(machine, "--retry-failed").returncode == 1
+    assert resume(machine, "--retry-failed", "--retries", 0).returncode == 1
+    assert (machine.work_dir / "seen").read_text() == "dash\n" * 5
+
+
+@pytest.mark.parametrize("option", ["--resume", "--retry-failed"])
+def test_a_resume_with_no_list_says_what_is_missing(machine, option):
+    assert machine.run("batch", input="false").returncode == 1
+    terminal, device = pty.openpty()
+    with open(terminal), open(device):
+        for stdin in subprocess.DEVNULL, device:
+            result = machine.run("batch", option, stdin=stdin)
+            assert result.returncode == 125
+            assert "there is no list to resume" in result.stderr
+
+
+def test_a_resume_tells_equal_lines_apart_by_their_setup(machine, tasks):
+    tasks.write("N=a", "simjob --name $N")
+    assert machine.run("batch", "tasks.txt").returncode == 0
+    tasks.write("N=b", "simjob --name $N")
+    assert (resume(machine).returncode, resume(machine).returncode) == (0, 0)
+    assert tasks.started() == "ab"
 
 
 def test_a_rerun_keeps_the_earlier_logs_and_either_can_be_resumed(machine, tasks):

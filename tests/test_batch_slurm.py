@@ -121,3 +121,28 @@ def test_what_sbatch_refuses_is_passed_on(slurm, tasks):
     batch = slurm.execute(*BATCH, "--slurm", "--sbatch=--partition=none")
     assert batch.returncode == 125
     assert "invalid partition" in batch.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "last_gres"),
+    [
+        ("--time=10", "--gres=gpu:1"),
+        ("--gres=tmpdisk:10G", "--gres=tmpdisk:10G,gpu:1"),
+        ("--gres gpumem:10G", "--gres=gpumem:10G,gpu:1"),
+        ("--gres=gpu:2 --gres=tmpdisk:1G", "--gres=tmpdisk:1G,gpu:1"),
+        ("--tres-per-task=cpu=2", "--gres=gpu:1"),
+        ("--gres=tmpdisk:10G,gpu:a100:2", "--gres=tmpdisk:10G,gpu:a100:2"),
+        ("--tres-per-task=gres/gpu:2", None),
+        ("--tres-per-task cpu=2,gres/gpu=2", None),
+        ("--gpus-per-node=2", None),
+    ],
+)
+def test_an_array_asks_for_gpus_once(machine, tasks, options, last_gres):
+    sbatch = machine.work_dir / "sbatch"
+    sbatch.write_text('#!/bin/sh\nprintf "%s\\n" "$@" > arguments\n')
+    sbatch.chmod(0o755)
+    tasks.write("true")
+    env = {"PATH": f"{machine.work_dir}:{machine.env['PATH']}"}
+    machine.run("batch", "--slurm", f"--sbatch={options}", "tasks.txt", env=env)
+    arguments = (machine.work_dir / "arguments").read_text().splitlines()
+    assert [None, *(word for word in arguments if word.startswith("--gres="))][-1] == last_gres

@@ -3,6 +3,7 @@
 #include "batch/dispatch.h"
 #include "batch/handoff.h"
 #include "batch/progress.h"
+#include "batch/saved.h"
 #include "batch/slurm.h"
 #include "batch/tasks.h"
 #include "driver/probe.h"
@@ -87,18 +88,47 @@ static void choose_folder(struct batch *batch)
                  user_name(geteuid()).text, name, mark.text);
 }
 
+static void print_lines(const char *text, bool cleans)
+{
+    static char line[MAX_COMMAND_BYTES + 1], clean[4 * MAX_COMMAND_BYTES + 1];
+    for (; *text; text += strlen(line)) {
+        text_copy(line, MAX(strcspn(text, "\n"), 1) + 1, text);
+        text_clean(clean, sizeof clean, line);
+        fputs(cleans && *line != '\n' ? clean : line, stdout);
+    }
+}
+
+/* Prints them as a list that would do the same. */
 static int print_tasks(struct batch *batch)
 {
-    static char clean[4 * MAX_COMMAND_BYTES + 1];
     bool cleans = isatty(STDOUT_FILENO);
     struct task task;
     enum source_result result;
+    size_t setup_length = 0;
+    int waits_for = 0;
     while ((result = batch_next_task(batch, &task)) == SOURCE_COMMAND) {
-        if (cleans)
-            text_clean(clean, sizeof clean, task.command);
-        puts(cleans ? clean : task.command);
+        if (task.waits_for > waits_for)
+            puts("wait");
+        print_lines(task.script + setup_length, cleans);
+        puts(task.is_background ? " &" : "");
+        setup_length = task.setup_length;
+        waits_for = task.waits_for;
     }
     return result == SOURCE_END ? 0 : EXIT_TROUBLE;
+}
+
+/* Once the run's own options are known. */
+static int settle_options(struct batch *batch)
+{
+    struct batch_options *options = batch->options;
+    struct gpulease_error error;
+    options->retries = MAX(options->retries, 0);
+    batch->jobs = options->jobs ? options->jobs : default_jobs(&options->request.terms);
+    choose_label(batch);
+    shell_choose(&batch->source.shell, options->shell);
+    if (options->request.late && late_check(&options->request, options->operands, &error) < 0)
+        return complain_of(&error);
+    return 0;
 }
 
 /* Reads all that can be read before anything is written. */
@@ -106,21 +136,25 @@ static int prepare(struct batch *batch)
 {
     bool whole =
         batch->options->is_dry_run || batch->options->uses_slurm || batch->options->detaches;
+    batch->source.is_required = batch->options->resumes && !*batch->options->operands;
     if (source_open(&batch->source, batch->options->operands, whole))
         return EXIT_TROUBLE;
     /* mpirun feeds only the first copy, which would run its part and drop the rest. */
     if (batch->part.count > 1 && !batch->options->part.count &&
         (batch->source.is_stdin || batch->source.is_stream))
         return complain("under srun or mpirun the list must be a file that every copy can read");
-    choose_label(batch);
+    if (!batch->source.is_grid && !batch->source.is_stdin)
+        batch->list_path = *batch->options->operands;
     choose_folder(batch);
     if (batch->options->resumes && logs_find(&batch->logs, batch->folder))
         return EXIT_TROUBLE;
-    if (batch->logs.run >= 0 && batch_load_results(batch))
+    if (batch->logs.run >= 0 && (batch_load_results(batch) || saved_load(batch)))
+        return EXIT_TROUBLE;
+    if (settle_options(batch) || batch_count_tasks(batch))
         return EXIT_TROUBLE;
     if (batch->options->resumes && batch->logs.run < 0)
         say("%s holds no earlier batch, so every task is still to run", batch->folder);
-    return batch_count_tasks(batch);
+    return 0;
 }
 
 /* As with submit, what could never run is refused before anyone logs out. */
@@ -166,14 +200,10 @@ static int run_tasks(struct batch *batch, bool is_new)
 int batch_run(struct batch_options *options)
 {
     static struct batch batch;
-    struct gpulease_error error;
     batch.options = options;
     batch.logs = LOGS_CLOSED;
-    batch.jobs = options->jobs ? options->jobs : default_jobs(&options->request.terms);
     if (find_part(&batch))
         return EXIT_TROUBLE;
-    if (options->request.late && late_check(&options->request, options->operands, &error) < 0)
-        return complain_of(&error);
     if (options->uses_slurm && batch.part.count > 1)
         return complain("--slurm divides the list itself; run it without --part, srun or mpirun");
     if (prepare(&batch))
@@ -182,7 +212,7 @@ int batch_run(struct batch_options *options)
         return print_tasks(&batch);
     bool is_new = batch.logs.run < 0;
     if (check_detached(&batch) ||
-        logs_enter(&batch.logs, batch.folder, batch.part, options->resumes))
+        logs_enter(&batch.logs, batch.folder, batch.part, options->resumes) || saved_store(&batch))
         return EXIT_TROUBLE;
     return options->detaches ? batch_detach(&batch) : run_tasks(&batch, is_new);
 }

@@ -14,6 +14,7 @@
 
 #define DEFAULT_LOGS "gpulease-logs"
 #define MAX_SLOTS 256
+#define MAX_RETRIES 1000
 #define MAX_ELEMENTS 10000
 
 /* Zero and NULL are the defaults. */
@@ -21,7 +22,8 @@ struct batch_options {
     struct gpulease_request request;
     char **operands; /* a list's path, or a grid */
     const char *logs, *shell;
-    int jobs, retries;
+    int jobs;
+    int retries; /* UNKNOWN if not given */
     struct part part;
     bool resumes, retries_failed, is_dry_run, detaches, kills_leftovers, is_quiet;
 
@@ -40,6 +42,8 @@ struct batch {
     struct results_cursor cursor;
     struct task_table task_table;
     struct source source;
+    const char *list_path;  /* as the user gave it, for $0; NULL for a grid or stdin */
+    struct task foreground; /* the last task read that did not end with &; its script is stale */
 
     int signals;         /* those that stop a batch, and SIGCONT if it has slots */
     sigset_t first_mask; /* before they were blocked */

@@ -16,13 +16,17 @@
 #define BRIEF_NS (10 * MILLISECOND)
 #define LONG_STREAK 16
 #define RETRY_NS (100 * MILLISECOND)
+#define NO_PROCESS_NS (5 * SECOND)
 
 struct dispatcher {
     struct batch *batch;
     struct progress progress;
     struct slot slots[MAX_SLOTS];
     int slot_count, asking, holding;
-    int limit; /* on tasks at once: -j, or less for a while after --wait ran out */
+    int limit; /* on tasks at once: -j, or less for a while after --wait ran out or a fork failed */
+    int64_t limit_ends_ns; /* when it goes back to -j, if no task ends before; or NEVER */
+    bool has_lacked_processes, is_last_try;
+    struct task next; /* read, but held back by an earlier task, unless its script is NULL */
     enum source_result source_state;
     int stop_status;
     bool has_announced;
@@ -89,7 +93,7 @@ static void handle_signal(struct dispatcher *self, int number)
         kill(self->slots[i].pid, SIGCONT);
 }
 
-/* Takes over the task's command. */
+/* Takes over the task's script. */
 static void postpone(struct dispatcher *self, struct task task)
 {
     if (!grow(&self->postponed, self->postponed_count, sizeof task))
@@ -98,7 +102,63 @@ static void postpone(struct dispatcher *self, struct task task)
     self->retry_ns = now_ns() + RETRY_NS;
 }
 
-/* The caller frees the command. */
+static bool is_held_back(const struct dispatcher *self, const struct task *task)
+{
+    for (int i = 0; i < self->slot_count; i++)
+        if (self->slots[i].state != SLOT_IDLE &&
+            batch_must_follow(self->batch, task, &self->slots[i].task))
+            return true;
+    for (int i = 0; i < self->postponed_count; i++)
+        if (batch_must_follow(self->batch, task, &self->postponed[i]))
+            return true;
+    return false;
+}
+
+static void remove_slot(struct dispatcher *self, struct slot *slot)
+{
+    slot_close(slot);
+    waitpid(slot->pid, NULL, 0);
+    *slot = self->slots[--self->slot_count];
+    if (self->announcer == &self->slots[self->slot_count])
+        self->announcer = slot;
+}
+
+/* A fork has failed. While the batch has other processes, it makes do with those. */
+static void lack_process(struct dispatcher *self)
+{
+    progress_erase(&self->progress);
+    if (!self->slot_count) {
+        wind_down(self, complain("cannot start a process for a task; see `ulimit -a`"));
+        return;
+    }
+    if (!self->has_lacked_processes)
+        say("cannot start another process for now, so fewer tasks run at once; see `ulimit -a`");
+    self->has_lacked_processes = true;
+    self->limit = MAX(self->asking + self->holding, 1);
+    self->limit_ends_ns = now_ns() + NO_PROCESS_NS;
+}
+
+static void read_next(struct dispatcher *self)
+{
+    struct task task;
+    self->source_state = batch_next_task(self->batch, &task);
+    /* With no task to wait for, only the idle slots can make room for the shell. */
+    while (self->source_state == SOURCE_BUSY && self->slot_count && !self->asking && !self->holding) {
+        remove_slot(self, self->slots);
+        self->source_state = batch_next_task(self->batch, &task);
+    }
+    if (self->source_state == SOURCE_BUSY)
+        lack_process(self);
+    if (self->source_state == SOURCE_FAILED)
+        wind_down(self, EXIT_TROUBLE);
+    if (self->source_state != SOURCE_COMMAND)
+        return;
+    self->next = task;
+    if (!(self->next.script = strdup(task.script)))
+        exit(complain("out of memory"));
+}
+
+/* The caller frees the script. */
 static bool take_task(struct dispatcher *self, struct task *task)
 {
     if (self->due) {
@@ -106,14 +166,13 @@ static bool take_task(struct dispatcher *self, struct task *task)
         self->postponed[self->due] = self->postponed[--self->postponed_count];
         return true;
     }
-    if (self->source_state == SOURCE_END)
+    if (!self->next.script && self->source_state != SOURCE_END)
+        read_next(self);
+    if (!self->next.script || is_held_back(self, &self->next))
         return false;
-    self->source_state = batch_next_task(self->batch, task);
-    if (self->source_state == SOURCE_FAILED)
-        wind_down(self, EXIT_TROUBLE);
-    if (self->source_state == SOURCE_COMMAND && !(task->command = strdup(task->command)))
-        exit(complain("out of memory"));
-    return self->source_state == SOURCE_COMMAND;
+    *task = self->next;
+    self->next.script = NULL;
+    return true;
 }
 
 static struct slot *find_idle_slot(struct dispatcher *self)
@@ -123,8 +182,7 @@ static struct slot *find_idle_slot(struct dispatcher *self)
             return &self->slots[i];
     if (slot_start(self->batch, self->slots, self->slot_count))
         return &self->slots[self->slot_count++];
-    progress_erase(&self->progress);
-    wind_down(self, complain("cannot start another task: %m; see `ulimit -a`, or lower -j"));
+    lack_process(self);
     return NULL;
 }
 
@@ -142,6 +200,8 @@ static void start_task(struct dispatcher *self, struct task task)
     struct slot *slot = find_idle_slot(self);
     if (!slot || !logs_lock_task(slot->lock, task.key)) {
         postpone(self, task);
+        /* It keeps its turn, since the limit holds all others back too. */
+        self->due = slot ? self->due : self->postponed_count;
     } else if (is_still_to_run(self, &task)) {
         slot->task = task;
         slot->asked_beside_own = self->holding;
@@ -151,7 +211,7 @@ static void start_task(struct dispatcher *self, struct task task)
         self->has_announced = true;
     } else {
         logs_unlock_task(slot->lock, task.key);
-        free(task.command);
+        free(task.script);
     }
 }
 
@@ -169,7 +229,7 @@ static void handle_trouble(struct dispatcher *self, struct slot *slot,
     bool is_timeout = error->code == GPULEASE_TIMEOUT;
     if (is_timeout && slot->asked_beside_own && !self->batch->options->request.late) {
         postpone(self, slot->task);
-        slot->task.command = NULL;
+        slot->task.script = NULL;
         self->limit = MAX(self->holding, 1);
         self->due = self->postponed_count;
         return;
@@ -179,11 +239,32 @@ static void handle_trouble(struct dispatcher *self, struct slot *slot,
     wind_down(self, is_timeout ? EXIT_NO_GPU : EXIT_TROUBLE);
 }
 
-static void remove_slot(struct dispatcher *self, struct slot *slot)
+static void handle_end(struct dispatcher *self, const struct slot *slot, enum task_state state)
 {
-    slot_close(slot);
-    waitpid(slot->pid, NULL, 0);
-    *slot = self->slots[--self->slot_count];
+    task_table_set(&self->batch->task_table, slot->task.key, state);
+    self->limit = self->batch->jobs;
+    self->is_last_try = false;
+    self->brief_streak = now_ns() - slot->granted_ns < BRIEF_NS ? self->brief_streak + 1 : 0;
+    if (slot->task.is_vital && (state == TASK_FAILED || state == TASK_KILLED) &&
+        !self->stop_status) {
+        progress_erase(&self->progress);
+        complain("task %d has failed under `set -e`, so no more are started", slot->task.number);
+        wind_down(self, EXIT_FAILURE);
+    }
+}
+
+/* The slot goes, which leaves a process for the others' tasks. The last may have failed only because
+ * of those that have gone, and so tries once more. */
+static void handle_no_process(struct dispatcher *self, struct slot *slot)
+{
+    postpone(self, slot->task);
+    self->due = self->postponed_count;
+    slot->task.script = NULL;
+    if (self->slot_count > 1 || self->is_last_try)
+        remove_slot(self, slot);
+    else
+        self->is_last_try = true;
+    lack_process(self);
 }
 
 static void handle_report(struct dispatcher *self, struct slot *slot)
@@ -196,20 +277,26 @@ static void handle_report(struct dispatcher *self, struct slot *slot)
         set_state(self, slot, report.kind == REPORT_GRANTED ? SLOT_HOLDING : SLOT_ASKING);
         return;
     }
+    if (report.kind == REPORT_LEFTOVERS) {
+        progress_erase(&self->progress);
+        complain_of(&report.error);
+        return;
+    }
     if (report.kind == REPORT_GONE && slot->state != SLOT_IDLE) {
         progress_erase(&self->progress);
         complain("the keeper of task %d was killed, so it has no result", slot->task.number);
     }
     set_state(self, slot, SLOT_IDLE);
-    if (report.kind == REPORT_ENDED) {
-        task_table_set(&self->batch->task_table, slot->task.key, report.state);
-        self->limit = self->batch->jobs;
-        self->brief_streak = now_ns() - slot->granted_ns < BRIEF_NS ? self->brief_streak + 1 : 0;
-    } else if (report.kind == REPORT_TROUBLE) {
-        handle_trouble(self, slot, &report.error);
+    if (report.kind == REPORT_NO_PROCESS) {
+        handle_no_process(self, slot);
+        return;
     }
-    free(slot->task.command);
-    slot->task.command = NULL;
+    if (report.kind == REPORT_ENDED)
+        handle_end(self, slot, report.state);
+    else if (report.kind == REPORT_TROUBLE)
+        handle_trouble(self, slot, &report.error);
+    free(slot->task.script);
+    slot->task.script = NULL;
     if (report.kind == REPORT_GONE)
         remove_slot(self, slot);
 }
@@ -225,9 +312,14 @@ static void await_events(struct dispatcher *self)
     fds[count + 1] = readable(wants_input ? self->batch->source.fd : -1);
 
     int64_t until_ns = progress_show(&self->progress, self->holding);
+    until_ns = MIN(until_ns, self->limit_ends_ns);
     if (self->postponed_count > self->due)
         until_ns = MIN(until_ns, self->retry_ns);
     loop_step(NULL, fds, count + 2, until_ns);
+    if (now_ns() >= self->limit_ends_ns) {
+        self->limit = self->batch->jobs;
+        self->limit_ends_ns = NEVER;
+    }
     if (now_ns() >= self->retry_ns)
         self->due = self->postponed_count;
     if (fds[count].revents)
@@ -252,7 +344,7 @@ static bool is_over(const struct dispatcher *self)
 int batch_dispatch(struct batch *batch)
 {
     static struct dispatcher self;
-    self = (struct dispatcher){batch, .limit = batch->jobs, .source_state = SOURCE_PENDING};
+    self = (struct dispatcher){batch, .limit = batch->jobs, .limit_ends_ns = NEVER, .source_state = SOURCE_PENDING};
     self.has_rivals = batch->options->resumes && logs_has_running_tasks(&batch->logs);
     if (batch->options->resumes && batch_update_results(batch) != 0)
         return status_of_exit(EXIT_TROUBLE);

@@ -13,7 +13,7 @@ static int add_tasks(struct batch *batch, const char *run, struct arguments *arg
             arguments_add(arguments, "%s", *operand);
         return arguments->failed ? complain("out of memory") : 0;
     }
-    arguments_add(arguments, "%s/list-XXXXXX", run);
+    arguments_add(arguments, "%s/" LIST_PREFIX "XXXXXX", run);
     if (arguments->failed)
         return complain("out of memory");
     auto_close int fd = mkostemp(arguments->items[arguments->count - 1], O_CLOEXEC);

@@ -1,8 +1,7 @@
-/* Turns the bytes of a task list into shell commands, however the bytes are cut up. No I/O.
+/* Turns the bytes of a task list into lines, however the bytes are cut up. No I/O.
  *
- * A line ends with LF, CRLF or CR, and a backslash at its end continues it. Blank lines, comments,
- * surrounding white space and byte order marks are dropped. UTF-16 with such a mark becomes UTF-8;
- * any other encoding passes through. */
+ * A line ends with LF, CRLF or CR. Byte order marks are dropped. UTF-16 with such a mark becomes
+ * UTF-8; any other encoding passes through. */
 #pragma once
 
 #include "base/base.h"
@@ -22,15 +21,19 @@ struct list_reader {
     unsigned char half; /* the first byte of a UTF-16 unit */
     uint32_t surrogate; /* the first unit of a pair, or 0 */
     int64_t lines;      /* how many have ended */
-    size_t start;       /* of the current line, after those that it continues */
     size_t length;
     char text[MAX_COMMAND_BYTES + 1];
 };
 
-/* Advances *bytes to the end of the next command, or else to `end`. Returns 1 and a command that
- * lasts until the next call, 0 if more bytes are needed, or an error that names the line. */
-int list_read(struct list_reader *reader, const char **bytes, const char *end, char **command,
-              struct gpulease_error *error);
+enum list_result {
+    LIST_NO_LINE, /* more bytes are needed */
+    LIST_LINE,    /* it is in `text` until the next call */
+    LIST_BROKEN   /* the error names the line */
+};
 
-/* Call once when there are no more bytes. As list_read, for a last line that has no line end. */
-int list_finish(struct list_reader *reader, char **command, struct gpulease_error *error);
+/* Advances *bytes to the end of the next line, or else to `end`. */
+enum list_result list_read(struct list_reader *reader, const char **bytes, const char *end,
+                           struct gpulease_error *error);
+
+/* For when there are no more bytes: gives a last line that has no line end. */
+enum list_result list_finish(struct list_reader *reader, struct gpulease_error *error);

@@ -70,6 +70,12 @@ bool logs_is_results(const char *name)
     return text_starts_with(name, "results") && dot && strcmp(dot, ".jsonl") == 0;
 }
 
+bool logs_holds_list(const struct logs *logs, const char *path)
+{
+    return path && text_starts_with(path, logs->path) &&
+           text_starts_with(path + strlen(logs->path), "/" LIST_PREFIX);
+}
+
 static int note_run(const char *name, void *latest)
 {
     int number;
@@ -193,7 +199,7 @@ bool logs_remove_if_empty(const struct logs *logs)
 {
     return lseek(logs->results, 0, SEEK_END) == 0 &&
            unlinkat(logs->run, TASKS_NAME, AT_REMOVEDIR) == 0 &&
-           unlinkat(logs->run, LOCK_NAME, 0) == 0 &&
+           unlinkat(logs->run, LOCK_NAME, 0) == 0 && unlinkat(logs->run, OPTIONS_NAME, 0) == 0 &&
            unlinkat(logs->run, results_name((struct part){0, 1}).text, 0) == 0 &&
            rmdir(logs->path) == 0;
 }

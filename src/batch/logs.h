@@ -4,6 +4,8 @@
  *     results.jsonl               results.h
  *     results-K-of-N.jsonl        the same for one part: appends from two hosts are not atomic
  *     tasks/17.log, 17.2.log      the output of each attempt
+ *     options.json                saved.h
+ *     list-XXXXXX                 a list that was handed over (handoff.h)
  *     batch.lock
  *
  * A batch process locks a byte of batch.lock for its part, and so excludes any that would take the
@@ -17,6 +19,8 @@
 #include "base/text.h"
 
 #define MAX_PARTS 1000000
+#define OPTIONS_NAME "options.json"
+#define LIST_PREFIX "list-"
 
 /* The tasks whose number leaves this remainder, counting both from 0. */
 struct part {
@@ -41,6 +45,9 @@ int logs_enter(struct logs *logs, const char *folder, struct part part, bool res
 bool logs_remove_if_empty(const struct logs *logs);
 
 bool logs_is_results(const char *name);
+
+/* Whether the path, which may be NULL, is that of a list that was handed over with this run. */
+bool logs_holds_list(const struct logs *logs, const char *path);
 
 /* Returns a descriptor for a new file, and its name within the run; or -1 with errno. */
 int logs_create_output(const struct logs *logs, int number, struct word *name);

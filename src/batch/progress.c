@@ -120,8 +120,8 @@ static void note_failure(const struct result *result, void *context)
     failures->count = MAX(failures->count, at + 1);
     struct word *command = &failures->items[at].command;
     failures->items[at].result = *result;
-    text_clean(command->text, sizeof command->text - strlen("..."), result->task.command);
-    if (strlen(command->text) < strlen(result->task.command))
+    text_clean(command->text, sizeof command->text - strlen("..."), task_command(&result->task));
+    if (strlen(command->text) < strlen(task_command(&result->task)))
         text_append(command->text, sizeof command->text, "...");
 }
 

@@ -30,7 +30,7 @@ enum task_state ending_state(enum ending ending)
 
 static json_t *describe(const struct result *result)
 {
-    json_t *gpus = json_array(), *command = json_string(result->task.command);
+    json_t *gpus = json_array(), *command = json_string(task_command(&result->task));
     for (const char *uuid = result->uuids; *uuid; uuid += *uuid == ',') {
         size_t length = strcspn(uuid, ",");
         json_array_append_new(gpus, json_stringn(uuid, length));
@@ -40,7 +40,7 @@ static json_t *describe(const struct result *result)
     json_t *line = json_object();
     json_put(line, "v", json_integer(RESULTS_FORMAT));
     json_put(line, "task", json_integer(result->task.number));
-    json_put(line, "command", command ? command : json_text(result->task.command));
+    json_put(line, "command", command ? command : json_text(task_command(&result->task)));
     json_put(line, "outcome", json_string(endings[result->ending].name));
     json_put(line, "exit", json_known(WIFEXITED(status) ? WEXITSTATUS(status) : UNKNOWN));
     json_put(line, "signal", json_known(WIFSIGNALED(status) ? WTERMSIG(status) : UNKNOWN));
@@ -71,7 +71,7 @@ static bool parse(json_t *line, struct result *result)
     const char *key, *outcome, *log;
     json_t *code, *signal;
     if (json_unpack(line, "{ss si ss ss so so ss}", "key", &key, "task", &result->task.number,
-                    "command", &result->task.command, "outcome", &outcome, "exit", &code, "signal",
+                    "command", &result->task.script, "outcome", &outcome, "exit", &code, "signal",
                     &signal, "log", &log) < 0)
         return false;
     result->task.key = strtoull(key, NULL, 16);

@@ -2,15 +2,10 @@
 #pragma once
 
 #include "batch/logs.h"
+#include "batch/task.h"
 #include "batch/task_table.h"
 
 #define RESULTS_FORMAT 1
-
-struct task {
-    uint64_t key;
-    int number;
-    char *command;
-};
 
 enum ending {
     ENDING_INTERRUPTED, /* the batch was stopped */

@@ -3,13 +3,15 @@
 #include "batch/words.h"
 #include "driver/probe.h"
 #include "job/job.h"
+#include "job/leftovers.h"
 #include "job/say.h"
 #include "os/channel.h"
+#include "os/signals.h"
 
 /* Clear of the numbers that shell scripts and the lease use. */
 #define INHERITED_LOCK_FD 60
 
-/* From the batch to a slot. A task's command follows, with its zero byte. */
+/* From the batch to a slot. A task's script follows, with its zero byte. */
 struct slot_order {
     enum {
         ORDER_RUN,
@@ -17,7 +19,7 @@ struct slot_order {
     } kind;
     struct task task;
     bool announces;
-    size_t command_size;
+    size_t script_size;
 };
 
 /* The slot process's own state. */
@@ -52,12 +54,27 @@ static void on_grant(const struct grant *grant, void *context)
     machine_uuids(&grant->machine, grant->gpus, runner->uuids);
 }
 
-/* During a task, the only order that can come is ORDER_STOPPING. Ctrl-C can end the task before the
- * batch has sent that, but the keeper gets the signal too. */
+static void on_leftovers(const char *names, void *context)
+{
+    const struct runner *runner = context;
+    struct slot_report report = {REPORT_LEFTOVERS};
+    error_set(&report.error, GPULEASE_OK,
+              "task %d has left %s running, which keeps its GPUs and holds the batch up; kill that, "
+              "or add --kill-leftovers",
+              runner->result.task.number, names);
+    send_report(runner, &report);
+}
+
+/* During a task, the only order that can come is ORDER_STOPPING. A signal for the whole group can
+ * end the task before the batch has sent that, but the keeper gets the signal too. */
 static bool is_stopping(const struct runner *runner)
 {
-    return channel_has_message(runner->messages) ||
-           relay_reached_group(keeper_relay(runner->keeper), SIGINT);
+    static const int stops[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    for (int i = 0; i < LENGTH(stops); i++)
+        if (relay_reached_group(keeper_relay(runner->keeper), stops[i]) &&
+            !signal_is_ignored(stops[i]))
+            return true;
+    return channel_has_message(runner->messages);
 }
 
 /* A shell passes the signal on as an exit status. */
@@ -72,10 +89,11 @@ static enum ending judge(const struct runner *runner, int status, int attempt)
     enum outcome_kind kind = keeper_result(runner->keeper)->outcome.kind;
     if (kind == OUTCOME_CANCELLED)
         return ENDING_CANCELLED;
-    if (status == 0)
-        return ENDING_OK;
+    /* A task that handles the signal may exit 0 with its work half done. */
     if (is_stopping(runner))
         return ENDING_INTERRUPTED;
+    if (status == 0)
+        return ENDING_OK;
     if (attempt <= runner->batch->options->retries)
         return ENDING_RETRIED;
     if (kind == OUTCOME_TIMED_OUT)
@@ -86,10 +104,11 @@ static enum ending judge(const struct runner *runner, int status, int attempt)
 static int run_command(struct runner *runner, const struct task *task, int attempt)
 {
     const struct batch_options *options = runner->batch->options;
-    char *shell[] = {options->shell ? (char *)options->shell : "/bin/sh", "-c", task->command,
-                     NULL};
-    auto_free char **words = options->shell ? NULL : words_split(task->command);
-    bool is_direct = words && (runner->batch->source.is_grid || !words_is_builtin(words[0]));
+    const struct source *source = &runner->batch->source;
+    char *shell[] = {(char *)source->shell.program, "-c", task->script,
+                     source->shell.is_bourne ? (char *)runner->batch->list_path : NULL, NULL};
+    auto_free char **words = options->shell ? NULL : words_split(task->script);
+    bool is_direct = words && (source->is_grid || !words_is_builtin(words[0]));
     auto_variables struct variables variables = {0};
     variables_put(&variables, "GPULEASE_TASK=%d", task->number);
     variables_put(&variables, "GPULEASE_ATTEMPT=%d", attempt);
@@ -140,6 +159,10 @@ static struct slot_report make_attempt(struct runner *runner, const struct task 
         (keeper_result(keeper)->error.code ||
          (keeper_relay(keeper)->fatal_signal && !keeper_workers(keeper)->started)))
         return withdraw(runner, announces);
+    if (!keeper_workers(keeper)->started && result->status == status_of_exit(EXIT_TROUBLE)) {
+        unlinkat(runner->batch->logs.run, result->log.text, 0);
+        return (struct slot_report){REPORT_NO_PROCESS};
+    }
     result->ending = judge(runner, result->status, attempt);
     if (!results_append(&runner->batch->logs, result))
         return trouble_with_logs(runner);
@@ -163,13 +186,14 @@ static void run_task(struct runner *runner, const struct task *task, bool announ
 
 static _Noreturn void serve(const struct batch *batch, int messages, int signals, int lock)
 {
-    static char command[MAX_COMMAND_BYTES + 1];
+    static char script[MAX_COMMAND_BYTES + 1];
     struct runner runner = {batch, .messages = messages, .lock = lock,
                             .null = open("/dev/null", O_RDWR | O_CLOEXEC)};
     struct keeper_options options = {KEEPER_SLOT, batch->options->kills_leftovers, on_grant,
                                      &runner};
     if (!(runner.keeper = keeper_create(options, signals, &batch->first_mask)))
         _exit(EXIT_TROUBLE);
+    leftovers_observe(on_leftovers, &runner);
     dup2(runner.null, STDIN_FILENO);
     dup2(runner.null, STDOUT_FILENO);
     /* If the slot is killed too, the task still holds its lock. */
@@ -178,8 +202,8 @@ static _Noreturn void serve(const struct batch *batch, int messages, int signals
     struct slot_order order;
     while (channel_receive(messages, &order, sizeof order, NULL, NEVER) == CHANNEL_OK &&
            order.kind == ORDER_RUN &&
-           channel_receive(messages, command, order.command_size, NULL, NEVER) == CHANNEL_OK) {
-        order.task.command = command;
+           channel_receive(messages, script, order.script_size, NULL, NEVER) == CHANNEL_OK) {
+        order.task.script = script;
         run_task(&runner, &order.task, order.announces);
     }
     probe_finish();
@@ -210,9 +234,9 @@ bool slot_start(struct batch *batch, struct slot *slots, int count)
 
 void slot_assign(const struct slot *slot, bool announces)
 {
-    struct slot_order order = {ORDER_RUN, slot->task, announces, strlen(slot->task.command) + 1};
+    struct slot_order order = {ORDER_RUN, slot->task, announces, strlen(slot->task.script) + 1};
     channel_send(slot->messages, &order, sizeof order);
-    channel_send(slot->messages, slot->task.command, order.command_size);
+    channel_send(slot->messages, slot->task.script, order.script_size);
 }
 
 /* A slot that is stopped must not hold the batch up, so nothing is sent that would have to wait. */

@@ -17,7 +17,7 @@ struct slot {
         SLOT_ASKING, /* its task has no lease yet */
         SLOT_HOLDING
     } state;
-    struct task task; /* unless it is idle; the command is the slot's to free */
+    struct task task; /* unless it is idle; the script is the slot's to free */
     int64_t granted_ns;
     bool asked_beside_own; /* when it asked, another task of the batch held a lease */
 };
@@ -26,12 +26,14 @@ struct slot_report {
     enum {
         REPORT_GRANTED,
         REPORT_RETRYING,
+        REPORT_LEFTOVERS, /* the task has ended, but what it has left running keeps the lease */
+        REPORT_NO_PROCESS, /* the task could not be forked, and is unfinished */
         REPORT_ENDED,
         REPORT_TROUBLE, /* the task is unfinished, through no fault of its own */
         REPORT_GONE
     } kind;
     enum task_state state;       /* REPORT_ENDED */
-    struct gpulease_error error; /* REPORT_TROUBLE; the message is empty if it has been printed */
+    struct gpulease_error error; /* what to tell the user; empty if that has been printed */
 };
 
 /* Forks slots[count]. Returns false with errno. */

@@ -33,10 +33,49 @@ static int add_script(struct batch *batch, int elements, struct arguments *sbatc
     return status;
 }
 
+/* Whether a list such as tmpdisk:10G,gpu:2 or cpu=4,gres/gpu=2 has a GPU, or a share of one. */
+static bool lists_gpu(const char *list)
+{
+    for (; *list; list += strcspn(list, ","), list += *list == ',') {
+        if (text_starts_with(list, "gres/") || text_starts_with(list, "gres:"))
+            list += strlen("gres/");
+        if (text_lists("gpu,shard,mps", word_of("%.*s", (int)strcspn(list, ":=,"), list).text))
+            return true;
+    }
+    return false;
+}
+
+/* The last value of an option, however it is written; else that of sbatch's variable, or "". */
+static const char *value_of(const struct arguments *sbatch, const char *name, const char *variable)
+{
+    const char *value = getenv(variable) ? getenv(variable) : "";
+    for (char **word = sbatch->items; word && *word; word++) {
+        const char *rest = text_starts_with(*word, name) ? *word + strlen(name) : NULL;
+        if (rest && (*rest == '=' || (!*rest && word[1])))
+            value = *rest ? rest + 1 : word[1];
+    }
+    return value;
+}
+
+/* A second --gres would replace the user's, so theirs is repeated in it. */
+static void add_gpus(const struct batch *batch, struct arguments *sbatch)
+{
+    const char *gres = value_of(sbatch, "--gres", "SBATCH_GRES");
+    bool names_gpus =
+        lists_gpu(gres) || lists_gpu(value_of(sbatch, "--tres-per-task", "SBATCH_TRES_PER_TASK")) ||
+        getenv("SBATCH_GPUS") || getenv("SBATCH_GPUS_PER_NODE") || getenv("SBATCH_GPUS_PER_TASK");
+    for (char **word = sbatch->items; word && *word; word++)
+        names_gpus |= text_starts_with(*word, "--gpus") || text_starts_with(*word, "-G");
+    if (strcasecmp(gres, "none") == 0)
+        gres = "";
+    if (!names_gpus)
+        arguments_add(sbatch, "--gres=%s%sgpu:%d", gres, *gres ? "," : "",
+                      MAX(batch->options->request.terms.least, 1));
+}
+
 /* Slurm takes the last of two options, so the user's may replace those before them. */
 static int add_users_options(const struct batch *batch, struct arguments *sbatch)
 {
-    bool names_gpus = false;
     for (char *const *value = batch->options->sbatch; *value; value++) {
         auto_free char **words = words_split(*value);
         if (!words)
@@ -45,13 +84,10 @@ static int add_users_options(const struct batch *batch, struct arguments *sbatch
         for (char **word = words; *word; word++) {
             if (text_starts_with(*word, "--array") || text_starts_with(*word, "-a"))
                 return complain("--sbatch: gpulease numbers the array; give it --array N instead");
-            names_gpus |= text_starts_with(*word, "--gres=") || strcmp(*word, "--gres") == 0 ||
-                          text_starts_with(*word, "--gpus") || text_starts_with(*word, "-G");
             arguments_add(sbatch, "%s", *word);
         }
     }
-    if (!names_gpus)
-        arguments_add(sbatch, "--gres=gpu:%d", MAX(batch->options->request.terms.least, 1));
+    add_gpus(batch, sbatch);
     return 0;
 }
 

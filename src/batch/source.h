@@ -3,7 +3,7 @@
 #pragma once
 
 #include "batch/grid.h"
-#include "batch/list.h"
+#include "batch/script.h"
 
 #define MAX_TASKS 10000000
 
@@ -14,10 +14,15 @@ struct source {
     int fd;
     int number; /* of the last command, from 1 */
     bool has_ended;
+    bool is_required;    /* a list with no task is an error */
+    bool has_line;       /* the reader's, which the script has yet to take */
+    bool has_background; /* a task ends with &, as far as any pass has read */
 
     struct grid grid;
     char *grid_command;
     struct list_reader reader;
+    struct script script;
+    struct shell shell;
     const char *next, *end;
     char buffer[16384];
 };
@@ -25,6 +30,7 @@ struct source {
 enum source_result {
     SOURCE_COMMAND,
     SOURCE_PENDING, /* poll `fd` */
+    SOURCE_BUSY,    /* no shell can be started to check a line; try again later */
     SOURCE_END,
     SOURCE_FAILED /* it has said why */
 };
@@ -32,8 +38,8 @@ enum source_result {
 /* A file is copied, so that editing it disturbs no batch. With `whole`, a stream is too. */
 int source_open(struct source *source, char **operands, bool whole);
 
-/* Never waits. The command lasts until the next call. */
-enum source_result source_next(struct source *source, char **command);
+/* Never waits for input. Fills in all but the key. The script lasts until the next call. */
+enum source_result source_next(struct source *source, struct task *task);
 
 /* Not for a stream. */
 void source_rewind(struct source *source);

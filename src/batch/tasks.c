@@ -2,12 +2,41 @@
 
 #include "job/say.h"
 
+#include <inttypes.h>
+
+/* Lines run side by side, unless the list shows by its use of & which of them may. */
+bool batch_must_follow(const struct batch *batch, const struct task *task,
+                       const struct task *earlier)
+{
+    return earlier->number <= task->waits_for ||
+           (!earlier->is_background &&
+            (batch->source.has_background || earlier->is_file_step || task->is_file_step));
+}
+
+/* Parts cannot talk, and may not even run at the same time. */
+static bool can_be_divided(struct batch *batch, const struct task *task)
+{
+    if (task->number == 1)
+        batch->foreground = (struct task){0};
+    if (task->waits_for ||
+        (batch->foreground.number && batch_must_follow(batch, task, &batch->foreground))) {
+        complain("%s: line %" PRId64 " must wait for an earlier one, which may be in another part; "
+                 "split the list there, and run a batch for each piece",
+                 batch->source.name, task->line);
+        return false;
+    }
+    if (!task->is_background)
+        batch->foreground = *task;
+    return true;
+}
+
 enum source_result batch_next_task(struct batch *batch, struct task *task)
 {
     enum source_result result;
-    while ((result = source_next(&batch->source, &task->command)) == SOURCE_COMMAND) {
-        task->number = batch->source.number;
-        task->key = task_table_next_key(&batch->task_table, task->command);
+    while ((result = source_next(&batch->source, task)) == SOURCE_COMMAND) {
+        if ((batch->part.count > 1 || batch->options->uses_slurm) && !can_be_divided(batch, task))
+            return SOURCE_FAILED;
+        task->key = task_table_next_key(&batch->task_table, task->script);
         if ((task->number - 1) % batch->part.count != batch->part.index)
             continue;
         task_table_list(&batch->task_table, task->key);

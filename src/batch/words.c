@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <ctype.h>
+
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%"
 #define BLANK " \t"
 
@@ -69,4 +71,21 @@ char **words_split(const char *command)
 bool words_is_builtin(const char *name)
 {
     return strchr(name, '=') || text_lists(BUILTINS, name);
+}
+
+size_t words_name_length(const char *text)
+{
+    size_t length = 0;
+    while (text[length] == '_' || isalpha((unsigned char)text[length]) ||
+           (length && isdigit((unsigned char)text[length])))
+        length++;
+    return length;
+}
+
+size_t words_trimmed_length(const char *text)
+{
+    size_t length = strlen(text);
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    return length;
 }

@@ -12,3 +12,9 @@ char **words_split(const char *command);
 
 /* Whether the shell would do anything but run the program of this name. */
 bool words_is_builtin(const char *name);
+
+/* The length of the variable's name with which the text begins, or 0. */
+size_t words_name_length(const char *text);
+
+/* Where the text ends, not counting white space. */
+size_t words_trimmed_length(const char *text);

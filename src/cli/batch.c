@@ -3,8 +3,6 @@
 #include "cli/command.h"
 #include "job/say.h"
 
-#define MAX_RETRIES 1000
-
 extern const struct command batch_command;
 
 static int parse_part(const char *text, struct part *part)
@@ -25,7 +23,7 @@ static void warn_of_late_options(char *const *operands)
         if (is_value && text_starts_with(*operands, "--") &&
             command_has_option(&batch_command, *operands))
             say("%s is taken as a value of the grid; batch's own options go before --", *operands);
-        is_value |= strcmp(*operands, GRID_SEPARATOR) == 0;
+        is_value |= grid_is_separator(*operands);
     }
 }
 
@@ -37,6 +35,7 @@ static int run(struct invocation *invocation)
         .operands = invocation->operands,
         .logs = option(invocation, "logs"),
         .shell = option(invocation, "shell"),
+        .retries = UNKNOWN,
         .resumes = option(invocation, "resume") || option(invocation, "retry-failed"),
         .retries_failed = option(invocation, "retry-failed"),
         .is_dry_run = option(invocation, "dry-run"),
@@ -75,7 +74,7 @@ const struct command batch_command = {
             {"resume", 0, NULL, "run only what the last batch left unfinished"},
             {"retry-failed", 0, NULL, "resume, and run its failed tasks again too"},
             {"dry-run", 0, NULL, "print the tasks that would run"},
-            {"shell", 0, "PROGRAM", "run each line with this shell (default: /bin/sh)"},
+            {"shell", 0, "PROGRAM", "run each line with this shell (default: the #! line's, or bash)"},
             {"part", 0, "K/N",
              "run every Nth task, from the Kth (default: by srun's or MPI's rank)"},
             {"slurm", 0, NULL, "submit the tasks as a Slurm job array, and wait for it"},

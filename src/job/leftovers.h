@@ -9,6 +9,11 @@ struct stepper {
     void *context;
 };
 
+/* For a keeper whose messages nobody is watching: has `observer` told the names of leftovers that
+ * have kept a lease for a second. */
+typedef void leftovers_observer(const char *names, void *context);
+void leftovers_observe(leftovers_observer *observer, void *context);
+
 /* Once no worker runs: outlasts or ends what they left, and then calls keeper_release. A wrapper is
  * not kept waiting for that. `stepper` may be NULL. */
 int leftovers_outlast_and_release(struct keeper *keeper, int status, const struct stepper *stepper);
