@@ -330,7 +330,7 @@ def run_with_few_processes(machine, tasks, count):
     return machine.execute(*command, user=1_000_000 + os.getpid())
 
 
-@pytest.mark.parametrize("count", [4, 5, 6, 7])
+@pytest.mark.parametrize("count", [4, 5, 7, 9])
 def test_a_batch_makes_do_with_the_processes_that_it_can_have(machine, tasks, count):
     tasks.write(*["sleep 0.2"] * 6)
     batch = run_with_few_processes(machine, tasks, count)

@@ -22,7 +22,7 @@ SCRIPTS = {
     "cd and back": "mkdir -p x\ncd x && echo a > a && cd ..\necho b > b",
     "cd apart": "mkdir x\n(cd x; echo a > a)\ncd x && echo b > b &\necho c > c\nwait",
     "variables": "OUT=r\nmkdir -p $OUT\nX='a b' Y=2\necho $X$Y > $OUT/a\nX=c\necho $X > $OUT/b",
-    "export": "export X=1\nprintenv X > a\nunset X\necho \"[$X]\" > b\nX=2 printenv X > c",
+    "export": 'export X=1\nprintenv X > a\nunset X\necho "[$X]" > b\nX=2 printenv X > c',
     "exports within": "export X=1; printenv X > a\nexport X=2 && printenv X > b\nprintenv X > c",
     "arrays": "A=(1 2\n  3)\nN=$((1 + ${#A[@]}))\n((N++))\n: ${D:=4}\necho ${A[2]} $N $D > a",
     "place": 'HERE="$(cd "$(dirname "$0")" && pwd)"\nbasename "$HERE/$0" > a',

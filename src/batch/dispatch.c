@@ -25,11 +25,12 @@ struct dispatcher {
     int slot_count, asking, holding;
     int limit; /* on tasks at once: -j, or less for a while after --wait ran out or a fork failed */
     int64_t limit_ends_ns; /* when it goes back to -j, if no task ends before; or NEVER */
-    bool has_lacked_processes, is_last_try;
+    bool has_lacked_processes;
     struct task next; /* read, but held back by an earlier task, unless its script is NULL */
     enum source_result source_state;
     int stop_status;
     bool has_announced;
+    bool is_accepted; /* a task has had a lease, so the request is sound */
     int brief_streak;
     const struct slot *announcer;  /* the first task's slot, while it may print a refusal itself */
     struct gpulease_error refusal; /* still to be printed, unless the message is empty */
@@ -119,8 +120,6 @@ static void remove_slot(struct dispatcher *self, struct slot *slot)
     slot_close(slot);
     waitpid(slot->pid, NULL, 0);
     *slot = self->slots[--self->slot_count];
-    if (self->announcer == &self->slots[self->slot_count])
-        self->announcer = slot;
 }
 
 /* A fork has failed. While the batch has other processes, it makes do with those. */
@@ -143,7 +142,8 @@ static void read_next(struct dispatcher *self)
     struct task task;
     self->source_state = batch_next_task(self->batch, &task);
     /* With no task to wait for, only the idle slots can make room for the shell. */
-    while (self->source_state == SOURCE_BUSY && self->slot_count && !self->asking && !self->holding) {
+    while (self->source_state == SOURCE_BUSY && self->slot_count && !self->asking &&
+           !self->holding) {
         remove_slot(self, self->slots);
         self->source_state = batch_next_task(self->batch, &task);
     }
@@ -207,7 +207,7 @@ static void start_task(struct dispatcher *self, struct task task)
         slot->asked_beside_own = self->holding;
         set_state(self, slot, SLOT_ASKING);
         self->announcer = self->has_announced ? self->announcer : slot;
-        slot_assign(slot, !self->has_announced);
+        slot_assign(slot, !self->has_announced, self->is_accepted);
         self->has_announced = true;
     } else {
         logs_unlock_task(slot->lock, task.key);
@@ -243,7 +243,6 @@ static void handle_end(struct dispatcher *self, const struct slot *slot, enum ta
 {
     task_table_set(&self->batch->task_table, slot->task.key, state);
     self->limit = self->batch->jobs;
-    self->is_last_try = false;
     self->brief_streak = now_ns() - slot->granted_ns < BRIEF_NS ? self->brief_streak + 1 : 0;
     if (slot->task.is_vital && (state == TASK_FAILED || state == TASK_KILLED) &&
         !self->stop_status) {
@@ -253,26 +252,12 @@ static void handle_end(struct dispatcher *self, const struct slot *slot, enum ta
     }
 }
 
-/* The slot goes, which leaves a process for the others' tasks. The last may have failed only because
- * of those that have gone, and so tries once more. */
-static void handle_no_process(struct dispatcher *self, struct slot *slot)
-{
-    postpone(self, slot->task);
-    self->due = self->postponed_count;
-    slot->task.script = NULL;
-    if (self->slot_count > 1 || self->is_last_try)
-        remove_slot(self, slot);
-    else
-        self->is_last_try = true;
-    lack_process(self);
-}
-
 static void handle_report(struct dispatcher *self, struct slot *slot)
 {
     struct slot_report report;
     slot_receive(slot, &report);
     if (report.kind == REPORT_GRANTED || report.kind == REPORT_RETRYING) {
-        slot->asked_beside_own = true;
+        slot->asked_beside_own = self->is_accepted = true;
         slot->granted_ns = now_ns();
         set_state(self, slot, report.kind == REPORT_GRANTED ? SLOT_HOLDING : SLOT_ASKING);
         return;
@@ -287,10 +272,6 @@ static void handle_report(struct dispatcher *self, struct slot *slot)
         complain("the keeper of task %d was killed, so it has no result", slot->task.number);
     }
     set_state(self, slot, SLOT_IDLE);
-    if (report.kind == REPORT_NO_PROCESS) {
-        handle_no_process(self, slot);
-        return;
-    }
     if (report.kind == REPORT_ENDED)
         handle_end(self, slot, report.state);
     else if (report.kind == REPORT_TROUBLE)
@@ -344,7 +325,8 @@ static bool is_over(const struct dispatcher *self)
 int batch_dispatch(struct batch *batch)
 {
     static struct dispatcher self;
-    self = (struct dispatcher){batch, .limit = batch->jobs, .limit_ends_ns = NEVER, .source_state = SOURCE_PENDING};
+    self = (struct dispatcher){batch, .limit = batch->jobs, .limit_ends_ns = NEVER,
+                               .source_state = SOURCE_PENDING};
     self.has_rivals = batch->options->resumes && logs_has_running_tasks(&batch->logs);
     if (batch->options->resumes && batch_update_results(batch) != 0)
         return status_of_exit(EXIT_TROUBLE);

@@ -69,7 +69,8 @@ static void note_variable(struct effects *effects, struct word word, bool is_exp
         note_change(effects, word.text);
 }
 
-static void note_variables(struct effects *effects, struct simple_command command, bool are_exported)
+static void note_variables(struct effects *effects, struct simple_command command,
+                           bool are_exported)
 {
     for (struct word word; *(word = take(&command)).text;)
         note_variable(effects, word, are_exported);
@@ -104,8 +105,7 @@ static bool note_builtin(struct effects *effects, const char *name, struct simpl
         note_change(effects, name);
         if (!strcmp(name, "set"))
             note_options(effects, command);
-    } else if (!strcmp(name, "trap") || (!strcmp(name, "exec") &&
-                                         strpbrk(next.text, "<>"))) {
+    } else if (!strcmp(name, "trap") || (!strcmp(name, "exec") && strpbrk(next.text, "<>"))) {
         effects->is_one_time = true;
     } else if (text_starts_with(name, "((")) {
         note_variable(effects, word_of("%s", name + strspn(name, "(_")), false);
@@ -158,8 +158,10 @@ static bool note_command(struct effects *effects, struct simple_command command)
         note_variables(effects, whole, false);
         return true;
     }
-    if (!command.is_piped && note_builtin(effects, name.text, command))
+    if (!command.is_piped && note_builtin(effects, name.text, command)) {
+        effects->does_more |= holds(&command, ">");
         return true;
+    }
     effects->begins_with_wait |= effects->commands == 1 && !strcmp(name.text, "wait");
     if (command.is_piped || !is_incidental(effects, name.text, command)) {
         effects->has_program = true;
@@ -210,7 +212,8 @@ void effects_find(struct effects *effects, const struct outline *outline)
                                           *end == '|' && is_double};
     }
     effects->is_compound |= needs_more || begins_function(text);
-    effects->defines_function = begins_function(text) && text[words_trimmed_length(text) - 1] == '}';
+    effects->defines_function =
+        begins_function(text) && text[words_trimmed_length(text) - 1] == '}';
     effects->is_guard &= strstr(text, "exit") != NULL;
     effects->ends_list = effects->commands == 1 && is_plain_exit(text);
 }

@@ -14,14 +14,14 @@ struct effects {
     bool begins_with_wait;
     bool ends_list; /* it is `exit` or `exit 0` */
 
-    bool has_program; /* a command that neither changes nor tests the shell's state */
+    bool has_program;              /* a command that neither changes nor tests the shell's state */
     bool changes_files, does_work; /* with a tool such as mkdir or cp; with any other program */
-    bool does_more;   /* it may print, exit or read a script, even without a program */
-    bool is_guard;    /* it begins with a test, and may exit */
-    bool is_one_time; /* a trap or a redirection of the shell itself */
+    bool does_more;                /* it may print, exit or read a script, even without a program */
+    bool is_guard;                 /* it begins with a test, and may exit */
+    bool is_one_time;              /* a trap or a redirection of the shell itself */
 
     bool changes_folder, returns_to_folder;
-    uint64_t changes; /* a hash of which other settings it changes for programs; 0 if none */
+    uint64_t changes;    /* a hash of which other settings it changes for programs; 0 if none */
     size_t setup_length; /* of the commands that make those changes, if they all come first */
     enum {
         ERREXIT_KEPT,

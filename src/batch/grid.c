@@ -73,7 +73,8 @@ static int add_axis(struct grid *grid, const char *separator, char **values)
         return complain("past the limit of %d lists of values", MAX_AXES);
     if (!axis.count)
         return complain("values must follow each :::, as in " EXAMPLE);
-    if (axis.is_linked && (!grid->axis_count || grid->axes[grid->axis_count - 1].count != axis.count))
+    if (axis.is_linked &&
+        (!grid->axis_count || grid->axes[grid->axis_count - 1].count != axis.count))
         return complain(":::+ pairs its values with those before it, so give as many of each");
     grid->axes[grid->axis_count++] = axis;
     grid->size = MIN(grid->size * (axis.is_linked ? 1 : axis.count), INT32_MAX);

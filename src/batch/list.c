@@ -7,7 +7,7 @@
 #define UTF8_MARK "\xef\xbb\xbf"
 
 static enum list_result fail_line(const struct list_reader *reader, const char *flaw,
-                     struct gpulease_error *error)
+                                  struct gpulease_error *error)
 {
     error_set(error, GPULEASE_INVALID, "line %" PRId64 " %s", reader->lines + 1, flaw);
     return LIST_BROKEN;
@@ -22,7 +22,7 @@ static enum list_result end_line(struct list_reader *reader)
 }
 
 static enum list_result take_text(struct list_reader *reader, unsigned char byte,
-                     struct gpulease_error *error)
+                                  struct gpulease_error *error)
 {
     bool ends_crlf = reader->is_after_cr && byte == '\n';
     reader->is_after_cr = byte == '\r';
@@ -38,8 +38,7 @@ static enum list_result take_text(struct list_reader *reader, unsigned char byte
     reader->text[reader->length++] = (char)byte;
     /* On any line, since lists get concatenated. */
     size_t mark_size = strlen(UTF8_MARK);
-    if (reader->length == mark_size &&
-        memcmp(reader->text, UTF8_MARK, mark_size) == 0)
+    if (reader->length == mark_size && memcmp(reader->text, UTF8_MARK, mark_size) == 0)
         reader->length = 0;
     return LIST_NO_LINE;
 }
@@ -50,7 +49,7 @@ static enum list_result fail_utf16(const struct list_reader *reader, struct gpul
 }
 
 static enum list_result take_unit(struct list_reader *reader, uint32_t point,
-                     struct gpulease_error *error)
+                                  struct gpulease_error *error)
 {
     bool is_first = point >> 10 == 0xd800 >> 10, is_second = point >> 10 == 0xdc00 >> 10;
     if (is_second != (reader->surrogate != 0))
@@ -69,7 +68,7 @@ static enum list_result take_unit(struct list_reader *reader, uint32_t point,
 }
 
 static enum list_result take_byte(struct list_reader *reader, unsigned char byte,
-                     struct gpulease_error *error)
+                                  struct gpulease_error *error)
 {
     /* A UTF-16 mark is made of two bytes that UTF-8 never has. */
     if (reader->encoding == LIST_UNDECIDED && byte >= 0xfe)
@@ -84,12 +83,11 @@ static enum list_result take_byte(struct list_reader *reader, unsigned char byte
         return LIST_NO_LINE;
     }
     bool is_big = reader->encoding == LIST_UTF16_BIG;
-    return take_unit(reader, is_big ? reader->half << 8 | byte : byte << 8 | reader->half,
-                     error);
+    return take_unit(reader, is_big ? reader->half << 8 | byte : byte << 8 | reader->half, error);
 }
 
 enum list_result list_read(struct list_reader *reader, const char **bytes, const char *end,
-              struct gpulease_error *error)
+                           struct gpulease_error *error)
 {
     enum list_result result = LIST_NO_LINE;
     while (result == LIST_NO_LINE && *bytes < end)

@@ -63,7 +63,8 @@ int saved_load(struct batch *batch)
         return 0;
     /* The options point into it until the process ends. */
     static json_t *saved;
-    if (fd < 0 || !json_is_object(saved = json_loadfd(fd, 0, NULL)))
+    saved = fd < 0 ? NULL : json_loadfd(fd, 0, NULL);
+    if (!json_is_object(saved))
         return complain("cannot read %s/" OPTIONS_NAME "; delete it, and give the options again",
                         batch->logs.path);
     if (!options->shell && *field_text(saved, "shell"))

@@ -131,7 +131,8 @@ static const char *find_flaw(const struct script *script, const struct effects *
         return NULL;
     if ((strstr(text, "$!") && !effects->background_jobs && !is_background) ||
         (status && status < text + strcspn(text, ";&|\n")))
-        return "uses $? or $! of another line, which has a shell of its own; join the two lines, or "
+        return "uses $? or $! of another line, which has a shell of its own; join the two lines, "
+               "or "
                "use a plain `wait`";
     return strstr(text, "BASH_SOURCE") ? "uses BASH_SOURCE, which a task lacks; write $0" : NULL;
 }
@@ -147,7 +148,8 @@ static enum script_result inherit(struct script *script, const struct effects *e
     if (script->changes && !(is_task && effects->changes == script->changes)) {
         if (!script->carried_length && matters)
             return refuse(script->changes_line,
-                          "both runs a task and changes the shell for later lines; " OWN_LINE, error);
+                          "both runs a task and changes the shell for later lines; " OWN_LINE,
+                          error);
         if (script->carried_length && !carry_over(script))
             return refuse_length(script, error);
     }
@@ -217,8 +219,9 @@ static enum script_result take_setup(struct script *script, const struct effects
 static bool is_setup(const struct effects *effects)
 {
     return effects->defines_function ||
-           (!effects->has_program && (effects->changes || effects->changes_folder ||
-                                      *effects->names || effects->is_guard || effects->is_one_time));
+           (!effects->has_program &&
+            (effects->changes || effects->changes_folder || *effects->names || effects->is_guard ||
+             effects->is_one_time));
 }
 
 static enum script_result take_command(struct script *script, struct task *task,
@@ -231,8 +234,8 @@ static enum script_result take_command(struct script *script, struct task *task,
     if (flaw)
         return refuse(script->first_line, flaw, error);
     if (script->exit_line)
-        return refuse(script->exit_line,
-                      "would end the list early; delete it, or what follows it", error);
+        return refuse(script->exit_line, "would end the list early; delete it, or what follows it",
+                      error);
     script->exit_line = effects.ends_list && !is_background ? script->first_line : 0;
     if (effects.begins_with_wait && !effects.defines_function) {
         script->waits_for = script->tasks;
@@ -270,14 +273,16 @@ static enum script_result take_shebang(struct script *script, struct shell *shel
 {
     const char *options;
     if (!shell_follow(shell, line, &options))
-        return refuse(1,
-                      "names no installed shell of sh's family; give the file to `gpulease run`, or "
-                      "name a shell with --shell",
-                      error);
+        return refuse(
+            1,
+            "names no installed shell of sh's family; give the file to `gpulease run`, or "
+            "name a shell with --shell",
+            error);
     if (!*options || text_lists("-,--", options))
         return SCRIPT_NO_TASK;
     if (options[strspn(options, "-aefuvx")])
-        return refuse(1, "gives the shell options other than -aefuvx; use `set` or `source`", error);
+        return refuse(1, "gives the shell options other than -aefuvx; use `set` or `source`",
+                      error);
     append(script, word_of("set %s", options).text);
     outline_make(&script->outline, command_of(script));
     return take_command(script, task, error);

@@ -4,7 +4,8 @@
 #include "job/missing.h"
 #include "os/child.h"
 #include "os/file.h"
-#include "os/signals.h"
+
+#include <sys/wait.h>
 
 #define BOURNE_SHELLS "sh,bash,dash,ash,ksh,mksh,zsh"
 #define BLANK " \t"

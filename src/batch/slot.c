@@ -11,6 +11,9 @@
 /* Clear of the numbers that shell scripts and the lease use. */
 #define INHERITED_LOCK_FD 60
 
+/* A slot, its reader of the driver, a shell and a program. */
+#define PROCESSES_PER_SLOT 4
+
 /* From the batch to a slot. A task's script follows, with its zero byte. */
 struct slot_order {
     enum {
@@ -18,7 +21,7 @@ struct slot_order {
         ORDER_STOPPING
     } kind;
     struct task task;
-    bool announces;
+    bool announces, is_accepted;
     size_t script_size;
 };
 
@@ -58,10 +61,11 @@ static void on_leftovers(const char *names, void *context)
 {
     const struct runner *runner = context;
     struct slot_report report = {REPORT_LEFTOVERS};
-    error_set(&report.error, GPULEASE_OK,
-              "task %d has left %s running, which keeps its GPUs and holds the batch up; kill that, "
-              "or add --kill-leftovers",
-              runner->result.task.number, names);
+    error_set(
+        &report.error, GPULEASE_OK,
+        "task %d has left %s running, which keeps its GPUs and holds the batch up; kill that, "
+        "or add --kill-leftovers",
+        runner->result.task.number, names);
     send_report(runner, &report);
 }
 
@@ -159,10 +163,6 @@ static struct slot_report make_attempt(struct runner *runner, const struct task 
         (keeper_result(keeper)->error.code ||
          (keeper_relay(keeper)->fatal_signal && !keeper_workers(keeper)->started)))
         return withdraw(runner, announces);
-    if (!keeper_workers(keeper)->started && result->status == status_of_exit(EXIT_TROUBLE)) {
-        unlinkat(runner->batch->logs.run, result->log.text, 0);
-        return (struct slot_report){REPORT_NO_PROCESS};
-    }
     result->ending = judge(runner, result->status, attempt);
     if (!results_append(&runner->batch->logs, result))
         return trouble_with_logs(runner);
@@ -204,10 +204,25 @@ static _Noreturn void serve(const struct batch *batch, int messages, int signals
            order.kind == ORDER_RUN &&
            channel_receive(messages, script, order.script_size, NULL, NEVER) == CHANNEL_OK) {
         order.task.script = script;
+        keeper_options(runner.keeper)->is_accepted |= order.is_accepted;
         run_task(&runner, &order.task, order.announces);
     }
     probe_finish();
     _exit(0);
+}
+
+/* Slots wait while they cannot fork, so slots that had used up the processes would wait for ever.
+ * Only trying shows what the limits of the user and of the cgroup leave. */
+static bool has_room_for_processes(void)
+{
+    pid_t pids[PROCESSES_PER_SLOT];
+    int count = 0;
+    for (; count < LENGTH(pids) && (pids[count] = fork()) >= 0; count++)
+        if (pids[count] == 0)
+            _exit(0);
+    for (int i = 0; i < count; i++)
+        waitpid(pids[i], NULL, 0);
+    return count == LENGTH(pids);
 }
 
 bool slot_start(struct batch *batch, struct slot *slots, int count)
@@ -215,8 +230,8 @@ bool slot_start(struct batch *batch, struct slot *slots, int count)
     struct slot *slot = &slots[count];
     auto_close int signals = -1;
     *slot = (struct slot){.messages = -1, .signals = -1, .lock = logs_open_lock(&batch->logs)};
-    if (slot->lock < 0 || !channel_pair(&slot->signals, &signals) ||
-        (slot->pid = child_fork(&slot->messages)) < 0) {
+    if (slot->lock < 0 || (count && !has_room_for_processes()) ||
+        !channel_pair(&slot->signals, &signals) || (slot->pid = child_fork(&slot->messages)) < 0) {
         slot_close(slot);
         return false;
     }
@@ -232,9 +247,10 @@ bool slot_start(struct batch *batch, struct slot *slots, int count)
     serve(batch, messages, signals, lock);
 }
 
-void slot_assign(const struct slot *slot, bool announces)
+void slot_assign(const struct slot *slot, bool announces, bool is_accepted)
 {
-    struct slot_order order = {ORDER_RUN, slot->task, announces, strlen(slot->task.script) + 1};
+    struct slot_order order = {ORDER_RUN, slot->task, announces, is_accepted,
+                               strlen(slot->task.script) + 1};
     channel_send(slot->messages, &order, sizeof order);
     channel_send(slot->messages, slot->task.script, order.script_size);
 }

@@ -27,7 +27,6 @@ struct slot_report {
         REPORT_GRANTED,
         REPORT_RETRYING,
         REPORT_LEFTOVERS, /* the task has ended, but what it has left running keeps the lease */
-        REPORT_NO_PROCESS, /* the task could not be forked, and is unfinished */
         REPORT_ENDED,
         REPORT_TROUBLE, /* the task is unfinished, through no fault of its own */
         REPORT_GONE
@@ -36,12 +35,12 @@ struct slot_report {
     struct gpulease_error error; /* what to tell the user; empty if that has been printed */
 };
 
-/* Forks slots[count]. Returns false with errno. */
+/* Forks slots[count]. Returns false if that fails, or would leave no process for its task. */
 bool slot_start(struct batch *batch, struct slot *slots, int count);
 
 /* Has the slot run its task, which must be locked. If `announces`, it says on the batch's stderr
- * why it waits, and what is odd about the environment. */
-void slot_assign(const struct slot *slot, bool announces);
+ * why it waits, and what is odd about the environment. `is_accepted` is as in keeper.h. */
+void slot_assign(const struct slot *slot, bool announces, bool is_accepted);
 
 /* Tells the slot that the batch is stopping, so that a failure is not taken for the task's own. */
 void slot_warn(const struct slot *slot);

@@ -55,7 +55,8 @@ static bool outlast(struct keeper *keeper, const struct stepper *stepper,
             return false;
         bool goes_on = stepper ? stepper->step(stepper->context, deadline_ns)
                                : keeper_step(keeper, NULL, 0, deadline_ns);
-        if (!goes_on && keeper_relay(keeper)->fatal_signal != SIGKILL && (deadline_ns == NEVER || observer))
+        if (!goes_on && keeper_relay(keeper)->fatal_signal != SIGKILL &&
+            (deadline_ns == NEVER || observer))
             workers_terminate(keeper_workers(keeper));
     }
     return true;
@@ -85,7 +86,8 @@ int leftovers_outlast_and_release(struct keeper *keeper, int status, const struc
         workers_shed_fds(workers, STDERR_FILENO);
         keeper_dismiss_wrapper(keeper, status);
     }
-    if (observer && !outlast(keeper, stepper, &leftovers, now_ns() + SECOND) && keeper_lease(keeper))
+    if (observer && !outlast(keeper, stepper, &leftovers, now_ns() + SECOND) &&
+        keeper_lease(keeper))
         observer(leftovers.names, observer_context);
     outlast(keeper, stepper, &leftovers, NEVER);
     return keeper_release(keeper, status);

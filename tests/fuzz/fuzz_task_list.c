@@ -1,5 +1,5 @@
-/* A task list gives the same tasks however its bytes are cut up, none is empty or a comment, and any
- * of them comes back whole from being quoted as a word. */
+/* A task list gives the same tasks however its bytes are cut up, none is empty or a comment, and
+ * any of them comes back whole from being quoted as a word. */
 #include "base/hash.h"
 #include "batch/script.h"
 #include "batch/words.h"
@@ -20,7 +20,8 @@ static void check_quoting(const char *word)
     REQUIRE(words && words[1] && strcmp(words[1], word) == 0 && !words[2]);
 }
 
-/* These two stand in for shell.c, so that no input reaches a real shell. Any answer must be safe. */
+/* These two stand in for shell.c, so that no input reaches a real shell. Any answer must be safe.
+ */
 enum shell_answer shell_ask(struct shell *shell, const char *command)
 {
     (void)shell;
