@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from gpu_hook import hook
 from gpu_late import late
 from works import gaps_ms
 
@@ -83,6 +84,7 @@ WORKS: dict[str, Callable[[], None]] = {
     "kernels": small_kernels,
     "trainings": trainings,
     "late": late,
+    "hook": hook,
 }
 
 

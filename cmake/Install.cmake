@@ -7,6 +7,7 @@ if(SKBUILD)
   set(man_folder ${data_folder}/man)
   install(PROGRAMS $<TARGET_FILE:gpulease> DESTINATION gpulease
           RENAME libgpulease.so.${PROJECT_VERSION_MAJOR})
+  install(TARGETS gpulease_hook DESTINATION gpulease)
 else()
   set(command_folder ${CMAKE_INSTALL_BINDIR})
   cmake_path(SET hook_folder NORMALIZE ${command_folder}/../lib/gpulease)

@@ -18,6 +18,7 @@ list(REMOVE_ITEM library_sources driver/cuda_lister.c ${keeper_rank_sources})
 add_library(gpulease_objects OBJECT ${library_sources})
 target_include_directories(gpulease_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(gpulease_objects PRIVATE GPULEASE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(lease/hook_setup.c PROPERTIES COMPILE_DEFINITIONS INSTALL_PREFIX="${CMAKE_INSTALL_PREFIX}")
 target_link_libraries(gpulease_objects PUBLIC deps_headers)
 add_dependencies(gpulease_objects cuda_lister)
 

@@ -105,10 +105,10 @@ def test_ctrl_c_ends_the_wait(machine):
 
 @one_gpu
 @pytest.mark.parametrize("own", [[], ["env", "CUDA_VISIBLE_DEVICES=0"]])
-def test_a_failure_leaves_no_gpu_and_one_line(machine, own):
+def test_a_failure_ends_the_program_with_one_line(machine, own):
     machine.job().wait_started()
     script = Script(machine, "print(len(cuda()))", *shell("--wait 0"), *own)
-    assert script.finish() == ["0"]
+    assert script.finish(75) == []
     assert script.process.stderr.startswith("gpulease: no GPU now")
     assert script.process.stderr.count("\n") == 1
 
@@ -171,7 +171,7 @@ def test_the_environment_of_a_lease_that_has_ended_gives_no_free_gpu(machine):
 
 def test_a_request_that_cannot_be_met_leaves_no_gpu_open(machine):
     result = machine.execute(*shell("--vram 900G"), "simjob")
-    assert result.returncode != 0 and "gets no GPU" in result.stderr
+    assert result.returncode == 125 and "at most" in result.stderr
     assert machine.starts() == []
 
 

@@ -84,7 +84,7 @@ def test_trouble_with_the_driver_is_found_and_the_rest_still_checked(
         ({"CUDA_VISIBLE_DEVICES": "0-3"}, "allows only GPU 0"),
         ({"CUDA_DEVICE_ORDER": "pci_bus_id"}, "in capitals"),
         ({"SLURM_JOB_ID": "7"}, "--gres"),
-        ({"CUDA_VISIBLE_DEVICES": "MIG-pending"}, "gpulease auto"),
+        ({"CUDA_VISIBLE_DEVICES": "\N{NO-BREAK SPACE}0"}, "gpulease auto"),
     ],
 )
 def test_a_bad_environment_is_a_problem(machine, env, message):

@@ -17,7 +17,9 @@ TASKS = "\ufeff# sweep\r\na --x 'b c' \\\n  d # e \\\n\n🚀 \"$f\"\r"
 SEEDS = {
     "units": ["1.5 GiB", "1,5G", "1h30m", "2 days", "0.25", "abcdefgh", "é\u202e\x1b"],
     "gpu_list": ["0, 2 - 4", "3B:00.0,0000:3c:00.0", UUID, "abcd02 MIG-ab", "1:0"],
-    "visible": ["0,1, 7", "0-3", "2,-1,2", f"{UUID},GPU-abcd02", "MIG-pending"],
+    "visible": ["0,1, 7", "0-3", "2,-1,2", f"{UUID},GPU-abcd02", "\xa00,\xa01"],
+    "confine": ["0,1, 7", "3,3,x,1", "GPU-b,GPU-,MIG-a", "\xa01"],
+    "driver_calls": [bytes([0, 1, 1, 2, 0, 1, 1, 2, 3, 9, 3, 1, 2, 0, 0, 2, 1, 1, 0, 0])],
     "request": ["gpus=2-4\nvram=25%\nmps=no\nmin-cc=8.6", "on=0-2\nlabel=x\ntime=1h\nper-gpu=2"],
     "record": [bytes([1, 40, 0, 1, 44, 0, 2, 68, 9]), bytes([2, 32, 2, 3, 85, 1, 0, 48, 1, 0])],
     "settings": [

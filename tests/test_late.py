@@ -71,7 +71,7 @@ def test_all_processes_of_a_job_share_one_lease(machine):
 
 
 @pytest.mark.parametrize(
-    ("own", "expected"), [("1", [3]), ("1,0", [3, 2]), ("7", [2, 3]), ("", []), ("-1", [])]
+    ("own", "expected"), [("1", [3]), ("1,0", [3, 2]), ("7", [3]), ("", []), ("-1", [])]
 )
 def test_numbers_that_the_job_picks_count_within_its_lease(machine, own, expected):
     code = f"os.environ['CUDA_VISIBLE_DEVICES'] = '{own}'; print(*cuda())"
@@ -112,10 +112,10 @@ def test_a_wait_that_runs_out_ends_the_job(machine, wait):
 
 
 @one_gpu
-def test_a_job_that_outlives_its_refusal_sees_no_gpu(machine):
+def test_a_refused_job_does_not_go_on_even_if_it_ignores_sigterm(machine):
     busy(machine)
     code = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(len(cuda()))"
-    assert late(machine, code, "--wait", 0).finish(75) == ["0"]
+    assert late(machine, code, "--wait", 0).finish(75) == []
 
 
 def test_the_time_limit_ends_the_job(machine):
@@ -141,7 +141,8 @@ def test_ctrl_c_reaches_a_handler_and_leaves_the_queue(machine):
     script.process.signal_group(signal.SIGINT)
     script.wait_for("interrupted")
     until(lambda: not machine.status()["queue"])
-    script.finish()
+    script.finish(125)
+    assert "ran without one" in script.process.stderr
 
 
 @one_gpu
@@ -190,22 +191,53 @@ def test_the_lease_outlasts_a_killed_keeper(machine):
 @pytest.mark.skipif(os.geteuid() != 0, reason="changing user needs root")
 def test_a_process_of_another_user_gets_no_answer(machine):
     code = f"os.setuid({ALICE}); print(len(cuda()))"
-    assert late(machine, code).finish() == ["0"]
+    assert late(machine, code).finish(125) == []
     assert not list(machine.state_dir.glob("history-*"))
 
 
-def test_with_no_keeper_the_job_sees_no_gpu(machine):
+def test_with_no_keeper_the_program_is_ended(machine):
     script = late(machine, "pause(os.getppid()); print(len(cuda()), 'seen')")
     os.kill(int(until(lambda: script.process.stdout.strip())), signal.SIGKILL)
     script.finish(125)
-    until(lambda: "seen" in script.process.stdout)
-    assert script.process.stdout.split()[1] == "0"
-    assert "gets no GPU" in script.process.stderr
+    until(lambda: "can get no GPU" in script.process.stderr)
+    assert "seen" not in script.process.stdout
 
 
-def test_if_the_hook_does_not_load_the_job_sees_no_gpu(machine):
-    code = "os.environ['CUDA_INJECTION64_PATH'] = '/missing.so'; print(len(cuda()))"
-    assert late(machine, code).finish() == ["0"]
+def test_a_job_that_drops_the_hooks_variable_fails(machine):
+    dropper = ["gpulease", "run", "--late", "env", "-u", "CUDA_INJECTION64_PATH"]
+    script = Script(machine, "kept = ctypes.CDLL('libcuda.so.1'); pause(len(cuda()))", *dropper)
+    until(lambda: "without CUDA_INJECTION64_PATH" in script.process.stderr)
+    assert script.finish(125) == ["0"]
+
+
+def test_a_job_whose_hook_does_not_load_is_refused(machine):
+    for folder in ("bin", "lib/gpulease"):
+        (machine.work_dir / folder).mkdir(parents=True)
+    (machine.work_dir / "lib/gpulease/hook.so").write_text("damaged")
+    command = shutil.copy(machine.build / "bin/gpulease", machine.work_dir / "bin")
+    result = machine.execute(command, "run", "--late", "echo", "started")
+    assert (result.returncode, result.stdout) == (125, "") and "hook.so" in result.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")
+def test_a_job_in_its_own_network_namespace_does_not_run_on_the_cpu(machine):
+    if machine.execute("unshare", "--net", "true").returncode:
+        pytest.skip("no namespaces here")
+    script = Script(machine, "print(len(cuda()))", "gpulease", "run", "--late", "unshare", "--net")
+    assert script.finish(125) == []
+    assert "out of reach" in script.process.stderr
+
+
+@pytest.mark.parametrize("launcher", ["gpulease run --late", 'eval "$(gpulease auto'])
+def test_code_that_reads_the_variable_counts_right_and_then_names_the_cards(machine, launcher):
+    code = """
+        numbers = lambda: [int(n) for n in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
+        print(len(numbers()))
+        cuda()
+        print(*numbers())
+    """
+    line = f"{launcher} -n 2 --on 1,3" + (')";' if "auto" in launcher else "") + ' "$@"'
+    assert Script(machine, code, "sh", "-c", line, "sh").finish() == ["2", "1", "3"]
 
 
 def test_a_command_without_its_hook_says_so(machine):

@@ -98,7 +98,7 @@ def test_a_new_window_of_the_present_screen_session_is_refused(machine, env):
     assert machine.run("run", "screen", "train", env=env | {"STY": "1.a"}).returncode == 125
 
 
-@pytest.mark.parametrize("verb", ["run --late", "each", "rank"])
+@pytest.mark.parametrize("verb", ["run --late", "submit", "each", "rank"])
 def test_every_way_to_run_a_command_refuses(machine, env, verb):
     result = machine.run(*verb.split(), "--", "tmux", "new", "-d", "train", env=env)
     assert result.returncode == 125 and "tmux new -d gpulease run" in result.stderr

@@ -132,7 +132,8 @@ def test_two_state_folders_take_turns_on_a_gpu(machine, first, second):
     holder = machine.job(*first, job_options=["--no-context"], user=ALICE)
     holder.wait_started()
     waiter = machine.job(*second, env=elsewhere(machine), user=BOB)
-    until(lambda: "GPU 0 held by a lease" in waiter.stderr)
+    until(lambda: "GPU 0 held by a lease in another state folder" in waiter.stderr)
+    assert "another state folder" in machine.status(env=elsewhere(machine))["gpus"][0]["detail"]
     holder.finish()
     assert waiter.wait_started() == [0]
 

@@ -95,3 +95,11 @@ struct word word_of(const char *format, ...)
     va_end(arguments);
     return word;
 }
+
+int text_count_listed(const char *list)
+{
+    int count = 1;
+    while ((list = strchr(list, ',')) && list++)
+        count++;
+    return count;
+}

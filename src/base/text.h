@@ -21,6 +21,9 @@ bool text_starts_with(const char *text, const char *prefix);
 /* Whether a comma-separated list holds the word. The list may be NULL. */
 bool text_lists(const char *list, const char *word);
 
+/* How many entries a comma-separated list has. */
+int text_count_listed(const char *list);
+
 /* A short string that is returned by value, as in printf("%s", size_text(bytes).text). */
 struct word {
     char text[64];

@@ -84,7 +84,7 @@ static int arm(struct invocation *invocation, struct variables *variables,
     if (result < 0)
         return result;
     /* Armed whatever follows: a request that fails now must not leave every GPU open. */
-    late_arm(variables);
+    late_arm(request->terms.least, variables);
     /* In a job, such as the shell of `gpulease run`, the job's own lease rules the memory. */
     if (getenv("GPULEASE_ID"))
         return 0;
@@ -133,7 +133,7 @@ const struct command auto_command = {
     .operands = "",
     .summary = "print the exports after which every CUDA program takes a share by itself",
     .takes_request = true,
-    .refuses = "late,mps",
+    .refuses = "late,mps,no-hook",
     .options =
         (const struct command_option[]){
             {"shell", 0, "NAME", "write for bash, zsh, fish or sh; default: the calling shell"},

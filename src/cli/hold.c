@@ -25,7 +25,7 @@ const struct command hold_command = {
     .operands = "",
     .summary = "lease GPUs with no command, for --time or while --pid lives, and print the id",
     .takes_request = true,
-    .refuses = "late,uuid,mps",
+    .refuses = "late,uuid,mps,no-hook",
     .options =
         (const struct command_option[]){
             {"pid", 0, "PID", "adopt this process of yours, and end when it does"},

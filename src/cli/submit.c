@@ -1,11 +1,15 @@
 #include "cli/command.h"
 #include "detach/detach.h"
 #include "job/say.h"
+#include "job/servers.h"
 
 static int submit(struct invocation *invocation)
 {
     if (!*invocation->operands)
         return complain("submit needs a command, as in `gpulease submit -- python train.py`");
+    struct gpulease_error error;
+    if (servers_check(invocation->operands, &error) < 0)
+        return complain_of(&error);
     request_default_label(&invocation->request, invocation->operands);
     auto_free char **after = option_values(invocation, "after");
     if (!after)

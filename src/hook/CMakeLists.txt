@@ -1,7 +1,7 @@
-# The library that CUDA loads for --late and auto. It carries its own copy of the library's code,
-# so that it loads wherever the command does. The command looks for it in ../lib/gpulease.
-add_library(gpulease_hook MODULE hook.c join.c share.c wait.c
-            ../job/late_link.c ../job/say.c)
+# The library that CUDA loads into a job. It carries its own copy of the library's code, so that it
+# loads wherever the command does. lease/hook_setup.c says where it is looked for.
+file(GLOB hook_sources CONFIGURE_DEPENDS *.c)
+add_library(gpulease_hook MODULE ${hook_sources} ../job/late_link.c ../job/say.c)
 target_link_libraries(gpulease_hook PRIVATE gpulease_objects deps_shared)
 target_link_options(gpulease_hook PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/hook.map
                     LINKER:-z,nodelete)

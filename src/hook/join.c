@@ -1,58 +1,39 @@
 #include "hook/join.h"
 
 #include "base/units.h"
+#include "hook/python.h"
 #include "hook/wait.h"
 #include "job/late_link.h"
 #include "job/say.h"
 #include "lease/pool.h"
 
-/* What the state folder says about this process. */
-struct search {
+/* The processes of this user that hold a lease through the library. */
+struct holders {
     int held;
-    uint64_t named_id; /* the lease that wrote this environment, if one did */
-    bool is_named_live, named_has_keeper;
-    pid_t *holders; /* processes that hold a lease through the library */
-    int holder_count;
+    pid_t *pids;
+    int count;
 };
 
-static int note_record(const char *name, void *context)
+static int note_holder(const char *name, void *context)
 {
-    struct search *search = context;
+    struct holders *holders = context;
     struct record record;
     struct record_file file = {.fd = -1};
     const struct record_head *head = &record.head;
     uint64_t id = id_parse(name);
-    bool is_live = id && record_read(search->held, id, &record, &file) == RECORD_LIVE;
+    if (id && record_read(holders->held, id, &record, &file) == RECORD_LIVE &&
+        head->kind == RECORD_HELD && !(head->flags & (RECORD_HAS_KEEPER | RECORD_IS_AUTO)) &&
+        file.uid == geteuid() && record_is_local(head) &&
+        grow(&holders->pids, holders->count, sizeof *holders->pids))
+        holders->pids[holders->count++] = head->pid;
     close_fd(&file.fd);
-    if (!is_live || head->kind != RECORD_HELD)
-        return 0;
-    bool has_keeper = head->flags & RECORD_HAS_KEEPER;
-    if (id == search->named_id) {
-        search->is_named_live = true;
-        search->named_has_keeper = has_keeper;
-    }
-    if (!has_keeper && !(head->flags & RECORD_IS_AUTO) && file.uid == geteuid() &&
-        record_is_local(head) &&
-        grow(&search->holders, search->holder_count, sizeof *search->holders))
-        search->holders[search->holder_count++] = head->pid;
     return 0;
 }
 
-static void read_state(struct search *search)
+static bool is_holder(const struct holders *holders, pid_t pid)
 {
-    auto_folder struct folder folder = FOLDER_CLOSED;
-    /* A late job knows its id from the start, but its GPUs only once it has them. */
-    search->named_id = getenv("GPULEASE_UUIDS") ? id_parse(getenv("GPULEASE_ID")) : 0;
-    if (folder_open(&folder, NULL) < 0)
-        return;
-    search->held = folder.held;
-    directory_list(folder.held, note_record, search);
-}
-
-static bool is_holder(const struct search *search, pid_t pid)
-{
-    for (int i = 0; i < search->holder_count; i++)
-        if (search->holders[i] == pid)
+    for (int i = 0; i < holders->count; i++)
+        if (holders->pids[i] == pid)
             return true;
     return false;
 }
@@ -60,79 +41,60 @@ static bool is_holder(const struct search *search, pid_t pid)
 /* Shows what the process would see with no hook, which is what its lease's ordinals count in. */
 static enum finding step_aside(void)
 {
-    const char *pool = getenv(POOL_VARIABLE);
-    if (!visible_is_pending(getenv(VISIBLE_VARIABLE)))
-        return FOUND_LEASE;
-    if (pool)
-        setenv(VISIBLE_VARIABLE, pool, 1);
-    else
-        unsetenv(VISIBLE_VARIABLE);
-    return FOUND_LEASE;
-}
-
-/* A program that has picked GPUs by number cannot have known the lease, so its numbers count
- * within the lease. If any lies beyond it, the program sees the whole lease. */
-static void narrow_to(char *numbers)
-{
-    char leased[UUID_LIST_SIZE], picked[UUID_LIST_SIZE] = "", *gpus[MAX_GPUS];
-    text_copy(leased, sizeof leased, getenv(VISIBLE_VARIABLE));
-    int count = 0;
-    for (char *rest = leased; rest && count < MAX_GPUS;)
-        gpus[count++] = strsep(&rest, ",");
-    for (char *number, *rest; (number = strtok_r(numbers, ",", &rest)); numbers = NULL) {
-        int place;
-        if (parse_integer("", number, 0, count - 1, &place, NULL) < 0)
-            return;
-        text_append(picked, sizeof picked, "%s%s", *picked ? "," : "", gpus[place]);
-    }
-    setenv(VISIBLE_VARIABLE, picked, 1);
-}
-
-static enum finding ask_ancestor(const struct search *search, pid_t ancestor)
-{
     auto_variables struct variables variables = {0};
+    if (visible_is_pending(getenv(VISIBLE_VARIABLE)))
+        variables_set(&variables, VISIBLE_VARIABLE, getenv(POOL_VARIABLE));
+    variables_apply(&variables);
+    return FOUND_HOLDER;
+}
+
+static enum finding ask_ancestor(pid_t ancestor, struct variables *variables)
+{
     auto_close int fd = link_connect(ancestor);
     if (fd < 0)
         return FOUND_NOTHING;
-    if (!wait_for(fd))
-        return FOUND_NO_GPU;
-    if (!link_receive(fd, &variables))
-        return FOUND_NOTHING;
-    if (!variables.count)
-        return FOUND_NO_GPU;
-    if (search->is_named_live)
-        return step_aside();
-
-    const char *visible = getenv(VISIBLE_VARIABLE);
-    auto_free char *own = visible && !visible_is_pending(visible) ? strdup(visible) : NULL;
-    if (!variables_apply(&variables)) {
-        complain("out of memory; " NO_GPU);
-        return FOUND_NO_GPU;
+    if (!wait_for(fd)) {
+        link_give_up(fd);
+        return FOUND_INTERRUPTED;
     }
-    if (own)
-        narrow_to(own);
-    return FOUND_LEASE;
+    if (!link_receive(fd, variables))
+        return FOUND_NOTHING;
+    /* The keeper has said why, and ends the rest of the job. */
+    if (!variables->count)
+        end_program(EXIT_TROUBLE);
+    return FOUND_LATE_LEASE;
 }
 
-static enum finding search_family(const struct search *search)
+static enum finding search_ancestors(const struct holders *holders, struct variables *variables)
 {
+    enum finding finding = FOUND_NOTHING;
     pid_t pid = getpid();
-    for (int depth = 0; pid > 0 && depth < MAX_DEPTH; depth++) {
-        enum finding finding = depth ? ask_ancestor(search, pid) : FOUND_NOTHING;
-        if (finding != FOUND_NOTHING)
-            return finding;
-        if (is_holder(search, pid))
+    for (int depth = 0; pid > 0 && depth < MAX_DEPTH && finding == FOUND_NOTHING; depth++) {
+        finding = depth ? ask_ancestor(pid, variables) : FOUND_NOTHING;
+        if (finding == FOUND_NOTHING && is_holder(holders, pid))
             return step_aside();
         pid = proc_describe(pid).parent_pid;
     }
-    return search->is_named_live ? step_aside() : FOUND_NOTHING;
+    return finding;
 }
 
-enum finding join_lease(void)
+enum finding join_lease(const struct folder *folder)
 {
-    struct search search = {0};
-    read_state(&search);
-    enum finding finding = search.named_has_keeper ? step_aside() : search_family(&search);
-    free(search.holders);
+    auto_variables struct variables variables = {0};
+    struct holders holders = {folder->held};
+    directory_list(folder->held, note_holder, &holders);
+    enum finding finding = search_ancestors(&holders, &variables);
+    free(holders.pids);
+    if (!variables_apply(&variables))
+        end_program(complain("out of memory"));
+    python_refresh_environ(&variables);
     return finding;
+}
+
+void join_ancestor(void)
+{
+    auto_variables struct variables unused = {0};
+    wait_begin();
+    search_ancestors(&(struct holders){0}, &unused);
+    wait_end();
 }

@@ -1,5 +1,6 @@
 #include "hook/share.h"
 
+#include "hook/python.h"
 #include "hook/wait.h"
 #include "job/late_link.h"
 #include "job/say.h"
@@ -25,15 +26,12 @@ static int read_options(const char *options, struct gpulease_request *request,
     return result;
 }
 
-/* Returns NULL, having said why, if there is no lease. */
-static struct gpulease *wait_for_lease(const char *options)
+/* Returns NULL, having said so, if the wait was interrupted. */
+static struct gpulease *wait_for_lease(const struct gpulease_request *request)
 {
-    struct gpulease_request request;
     struct gpulease_error error;
     struct gpulease *lease = NULL;
-    int result = read_options(options, &request, &error);
-    if (result == 0)
-        result = gpulease_ask_to_use(&request, &lease, &error);
+    int result = gpulease_ask_to_use(request, &lease, &error);
     if (result >= 0 && gpulease_warning(lease))
         say("%s", gpulease_warning(lease));
     if (result == GPULEASE_WAITING)
@@ -42,9 +40,9 @@ static struct gpulease *wait_for_lease(const char *options)
         result = gpulease_poll(lease, &error);
     if (result == 0)
         return lease;
-    if (result < 0)
-        complain("%s; " NO_GPU, error.message);
     gpulease_release(lease);
+    if (result < 0)
+        end_program(complain_of(&error));
     return NULL;
 }
 
@@ -70,15 +68,43 @@ static void stop_listening(void)
     close_fd(&listener);
 }
 
-enum finding take_share(const char *options)
+static enum finding take(const struct gpulease_request *request, const char *note)
 {
     /* Listen first, so that a descendant that starts CUDA meanwhile waits for the same lease. */
     listener = link_listen();
     pthread_atfork(NULL, NULL, stop_listening);
-    struct gpulease *lease = wait_for_lease(options);
-    if (lease)
-        lease_annotate(lease->lease, "taken by auto", RECORD_IS_AUTO);
-    if (!lease || listener < 0 || !thread_start(answer_descendants, lease))
+    struct gpulease *handle = wait_for_lease(request);
+    if (handle) {
+        lease_annotate(handle->lease, note, RECORD_IS_AUTO);
+        python_refresh_environ(&handle->variables);
+    }
+    if (!handle || listener < 0 || !thread_start(answer_descendants, handle))
         stop_listening();
-    return lease ? FOUND_LEASE : FOUND_NO_GPU;
+    return handle ? FOUND_LEASE : FOUND_INTERRUPTED;
+}
+
+enum finding share_take(const char *options)
+{
+    struct gpulease_request request;
+    struct gpulease_error error;
+    if (read_options(options, &request, &error) < 0)
+        end_program(complain_of(&error));
+    return take(&request, "taken by auto");
+}
+
+enum finding share_take_again(const struct hook_note *note)
+{
+    struct gpulease_request request;
+    struct confinement confinement;
+    const char *promise = getenv("GPULEASE_VRAM");
+    request_init(&request);
+    confine(getenv(VISIBLE_VARIABLE), note->gpus, false, &confinement);
+    setenv(VISIBLE_VARIABLE, confinement.uuids, 1);
+    request.terms.least = request.terms.most = text_count_listed(confinement.uuids);
+    request.terms.share = note->is_share;
+    if (promise && note->is_share)
+        request_set(&request, "vram", "GPULEASE_VRAM", word_of("%sB", promise).text, NULL);
+    say("the lease %s has ended, so %s asks for its GPUs again", getenv("GPULEASE_ID"),
+        program_invocation_short_name);
+    return take(&request, "taken again after its lease had ended");
 }

@@ -1,7 +1,6 @@
 #include "hook/wait.h"
 
 #include "base/clock.h"
-#include "hook/finding.h"
 #include "job/say.h"
 #include "os/loop.h"
 
@@ -36,7 +35,7 @@ bool wait_for(int fd)
     struct pollfd wanted = readable(fd);
     if (loop_step(&(struct loop){.mask = &waiting_mask}, &wanted, 1, NEVER) == WAIT_READY)
         return true;
-    complain("the wait was interrupted; " NO_GPU);
+    complain("the wait was interrupted; this program gets no GPU");
     return false;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "driver/probe.h"
+#include "job/sampler.h"
 #include "job/say.h"
 #include "job/wrapper.h"
 #include "lease/held.h"
@@ -15,7 +16,6 @@
 
 #define FIRST_MAINTENANCE_NS (100 * MILLISECOND)
 #define MAINTENANCE_NS SECOND
-#define SLOWEST_MEASURE_NS (30 * SECOND)
 
 struct keeper {
     struct keeper_options options;
@@ -127,7 +127,7 @@ void keeper_adopt(struct keeper *keeper, struct lease *lease)
     keeper->lease = lease;
     keeper->state = KEEPER_GRANTED;
     keeper->maintain_ns = grant->started_ns + FIRST_MAINTENANCE_NS;
-    keeper->measure_ns = terms_have_promise(&grant->terms) ? grant->started_ns + SECOND / 2 : NEVER;
+    keeper->measure_ns = keeper->options.mode == KEEPER_HOLD ? NEVER : sampler_begin(grant);
 }
 
 void keeper_refuse(struct keeper *keeper, const struct gpulease_error *error)
@@ -257,17 +257,6 @@ static void end_early(struct keeper *keeper, enum outcome_kind kind)
         say("%s was cancelled", lease_id(keeper->lease));
 }
 
-/* Samples the job's memory for the history, less often as the job gets older. */
-static void measure(struct keeper *keeper)
-{
-    int64_t bytes = lease_measure(keeper->lease, 2 * SECOND),
-            *peak_bytes = &keeper->result.outcome.peak_bytes;
-    probe_stop();
-    *peak_bytes = MAX(*peak_bytes, bytes);
-    keeper->measure_ns =
-        now_ns() + MIN((now_ns() - lease_grant(keeper->lease)->started_ns) / 2, SLOWEST_MEASURE_NS);
-}
-
 static void maintain(struct keeper *keeper)
 {
     keeper->maintain_ns = now_ns() + MAINTENANCE_NS;
@@ -276,7 +265,7 @@ static void maintain(struct keeper *keeper)
         keeper->shed_ns = NEVER;
     }
     if (now_ns() >= keeper->measure_ns && keeper->workers.kill_ns == NEVER)
-        measure(keeper);
+        keeper->measure_ns = sampler_take(keeper->lease, &keeper->result.outcome);
     if (!lease_maintain(keeper->lease) && keeper->state != KEEPER_ENDING)
         end_early(keeper, OUTCOME_CANCELLED);
 }
@@ -393,6 +382,8 @@ int keeper_release(struct keeper *keeper, int status)
         outcome->kind = WIFSIGNALED(status) ? OUTCOME_SIGNALLED : OUTCOME_EXITED;
         outcome->status = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status);
     }
+    if (keeper_holds(keeper))
+        sampler_conclude(keeper->lease, outcome);
     keeper->workers.kill_ns = NEVER;
     prctl(PR_SET_CHILD_SUBREAPER, 0);
     lease_end(keeper->lease, outcome);

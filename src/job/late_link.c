@@ -1,6 +1,7 @@
 #include "job/late_link.h"
 
 #include "lease/held.h"
+#include "policy/visible.h"
 
 #include <inttypes.h>
 
@@ -55,4 +56,16 @@ bool link_receive(int fd, struct variables *variables)
     for (const char *item = answer; *item; item += strlen(item) + 1)
         variables_put(variables, "%s", item);
     return true;
+}
+
+void link_give_up(int fd)
+{
+    channel_send(fd, "", 1);
+}
+
+bool late_is_whole_pool(const char *value)
+{
+    const char *count = getenv(LATE_VARIABLE);
+    return visible_is_pending(value) &&
+           (!count || text_count_listed(value) == strtol(count, NULL, 10));
 }

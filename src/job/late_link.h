@@ -9,8 +9,8 @@
 
 #include "lease/lease.h"
 
-#define HOOK_VARIABLE "CUDA_INJECTION64_PATH"
-#define NEXT_HOOK_VARIABLE "GPULEASE_NEXT_HOOK" /* what was there before our hook */
+/* Set in a --late job, to how many GPUs its CUDA_VISIBLE_DEVICES lists until the grant. */
+#define LATE_VARIABLE "GPULEASE_LATE"
 
 /* The request of `auto`, as in "share;vram=10G". */
 #define AUTO_VARIABLE "GPULEASE_AUTO"
@@ -27,3 +27,9 @@ void link_answer(int fd, const struct lease *lease, const struct variables *vari
 /* Returns false if the ancestor has hung up. A refusal has no variables. The descriptors that come
  * with the answer stay open for the life of the process. */
 bool link_receive(int fd, struct variables *variables);
+
+/* Before hanging up: tells the ancestor that the process goes on without a GPU. */
+void link_give_up(int fd);
+
+/* Whether a value of CUDA_VISIBLE_DEVICES is still the one that --late or `auto` has set. */
+bool late_is_whole_pool(const char *value);

@@ -1,20 +1,9 @@
 #include "job/late_setup.h"
 
-#include "job/late_link.h"
+#include "lease/hook_setup.h"
 #include "lease/pool.h"
 
-#include <libgen.h>
-
-#define HOOK_PLACE "/lib/gpulease/hook.so"
-
-const char *late_hook_path(void)
-{
-    static char path[PATH_MAX];
-    char command[PATH_MAX] = "";
-    if (!path[0] && readlink("/proc/self/exe", command, sizeof command - 1) > 0)
-        snprintf(path, sizeof path, "%s" HOOK_PLACE, dirname(dirname(command)));
-    return path;
-}
+#include <dlfcn.h>
 
 int late_check(const struct gpulease_request *request, char *const *argv,
                struct gpulease_error *error)
@@ -26,31 +15,35 @@ int late_check(const struct gpulease_request *request, char *const *argv,
         if (strstr(*argv, "@UUIDS@"))
             return fail(error, GPULEASE_INVALID,
                         "@UUIDS@ is not known when a late job starts; leave out --late");
-    if (access(late_hook_path(), R_OK) < 0)
+    if (request->no_hook)
         return fail(error, GPULEASE_INVALID,
-                    "cannot read %.300s: %m; --late and auto need it, so install all of gpulease",
-                    late_hook_path());
+                    "--late and auto work through the hook; leave out --no-hook");
+    /* CUDA would ignore a hook that does not load, and the job would run without a GPU. */
+    if (!*hook_path() || !dlopen(hook_path(), RTLD_NOW | RTLD_LOCAL))
+        return fail(error, GPULEASE_INVALID,
+                    "cannot load lib/gpulease/hook.so (%.300s); --late and auto need it, so "
+                    "install all of gpulease",
+                    *hook_path() ? dlerror() : "it is not there");
     return 0;
 }
 
-void late_arm(struct variables *variables)
+void late_arm(int count, struct variables *variables)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *hook = getenv(HOOK_VARIABLE);
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    char pending[MAX_GPUS * sizeof(VISIBLE_PENDING "63,")] = "";
+    for (int i = 0; i < MIN(MAX(count, 1), MAX_GPUS); i++)
+        text_append(pending, sizeof pending, "%s" VISIBLE_PENDING "%d", i ? "," : "", i);
     if (!visible_is_pending(visible))
         variables_set(variables, POOL_VARIABLE, visible);
-    if (!hook || !strstr(hook, HOOK_PLACE))
-        variables_set(variables, NEXT_HOOK_VARIABLE, hook);
-    variables_put(variables, "CUDA_VISIBLE_DEVICES=" VISIBLE_PENDING);
-    variables_put(variables, HOOK_VARIABLE "=%s", late_hook_path());
+    variables_set(variables, "CUDA_VISIBLE_DEVICES", pending);
+    hook_arm(variables);
 }
 
 void late_disarm(struct variables *variables)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *hook = getenv(HOOK_VARIABLE);
-    if (visible_is_pending(visible))
+    if (visible_is_pending(getenv("CUDA_VISIBLE_DEVICES")))
         variables_set(variables, "CUDA_VISIBLE_DEVICES", getenv(POOL_VARIABLE));
-    if (hook && strstr(hook, HOOK_PLACE))
-        variables_set(variables, HOOK_VARIABLE, getenv(NEXT_HOOK_VARIABLE));
-    variables_put(variables, POOL_VARIABLE);
-    variables_put(variables, NEXT_HOOK_VARIABLE);
+    variables_set(variables, POOL_VARIABLE, NULL);
+    if (!getenv("GPULEASE_UUIDS"))
+        hook_disarm(variables);
 }

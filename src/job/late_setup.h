@@ -4,15 +4,13 @@
 #include "os/variables.h"
 #include "policy/request.h"
 
-/* Where the hook should be, going by where the command is. It may not exist. */
-const char *late_hook_path(void);
-
-/* Fails if the hook is missing, or the request or the command cannot be late. Reads no driver. */
+/* Fails if the hook does not load, or the request or the command cannot be late. Reads no driver.
+ */
 int late_check(const struct gpulease_request *request, char *const *argv,
                struct gpulease_error *error);
 
-/* The variables that hide every GPU and make CUDA load the hook. */
-void late_arm(struct variables *variables);
+/* The variables that hide every GPU and make CUDA load the hook, for a request of so many GPUs. */
+void late_arm(int count, struct variables *variables);
 
 /* Those that undo it, apart from any that the user has changed since. */
 void late_disarm(struct variables *variables);

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "lease/control.h"
+#include "lease/hook_setup.h"
 #include "lease/internal.h"
 #include "lease/waiters.h"
 #include "policy/freshness.h"
@@ -122,6 +123,8 @@ static void write_claim(const struct lease *lease, const struct snapshot *snapsh
     int64_t time_ns = MIN(lease->request.time_ns, lease->node.settings.max_time_ns);
     claim->head = lease->record.head;
     claim->head.kind = RECORD_HELD;
+    if (lease->options.purpose != FOR_ORDINALS && !lease->request.no_hook && *hook_path())
+        claim->head.flags |= RECORD_HAS_HOOK;
     claim->head.parent = snapshot->scope ? snapshot->scope->head.id : 0;
     claim->head.started_ns = now_ns();
     claim->head.ends_ns = time_ns == NEVER ? NEVER : claim->head.started_ns + time_ns;
@@ -140,6 +143,8 @@ static struct grant make_grant(const struct lease *lease, struct machine machine
                           machine,
                           gpus,
                           .wants_uuids = lease->request.uuid,
+                          .has_hook = head->flags & RECORD_HAS_HOOK,
+                          .folder = folder_identity(&lease->node.folder),
                           .arrived_ns = head->arrived_ns,
                           .started_ns = head->started_ns,
                           .ends_ns = head->ends_ns};

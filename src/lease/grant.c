@@ -1,6 +1,7 @@
 #include "lease/grant.h"
 
 #include "base/units.h"
+#include "lease/hook_setup.h"
 #include "policy/visible.h"
 
 #include <inttypes.h>
@@ -9,18 +10,26 @@
  * the user's own. */
 #define DEFAULTS "GPULEASE_DEFAULTS"
 
-/* Integers where they cannot mislead, since UUIDs crash DeepSpeed and many versions of vLLM. */
+/* Integers wherever they cannot mislead, since UUIDs crash DeepSpeed and many versions of vLLM.
+ * MPS, MIG and a lost GPU all shift CUDA's numbers, but the hook gives CUDA UUIDs in any case. */
 static void put_visible(const struct grant *grant, gpuset gpus, const char *uuids,
                         struct variables *variables)
 {
     struct order order = order_by_pci(&grant->machine);
-    bool under_mps = *grant->mps_folder.text || getenv("CUDA_MPS_PIPE_DIRECTORY");
-    bool by_uuid = grant->wants_uuids || under_mps || !order_is_pci(&grant->machine, "PCI_BUS_ID");
+    bool may_shift = *grant->mps_folder.text || getenv("CUDA_MPS_PIPE_DIRECTORY") ||
+                     !order_is_pci(&grant->machine, "PCI_BUS_ID");
+    bool by_uuid = grant->wants_uuids || (may_shift && !grant->has_hook);
     char numbers[3 * MAX_GPUS + 1] = "";
-    for_each_gpu(g, gpus)
-        text_append(numbers, sizeof numbers, "%s%d", *numbers ? "," : "", order_find(&order, g));
-    variables_put(variables, "CUDA_VISIBLE_DEVICES=%s", by_uuid ? uuids : numbers);
-    variables_put(variables, "CUDA_DEVICE_ORDER=PCI_BUS_ID");
+    for_each_gpu(g, gpus) {
+        by_uuid |= grant->machine.gpus[g].mig_index != UNKNOWN;
+        text_append(numbers, sizeof numbers, "%s%d", *numbers ? "," : "",
+                    may_shift ? grant->machine.gpus[g].index : order_find(&order, g));
+    }
+    struct hook_note note = {grant->folder, grant->terms.share, {uuids, by_uuid ? uuids : numbers}};
+    variables_set(variables, "CUDA_VISIBLE_DEVICES", note.gpus.numbers);
+    variables_set(variables, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    hook_note_put(grant->has_hook ? &note : NULL, variables);
+    (grant->has_hook ? hook_arm : hook_disarm)(variables);
 }
 
 static bool is_users(const char *name)

@@ -12,6 +12,8 @@ struct grant {
     gpuset gpus;
     int8_t ordinals[MAX_GPUS]; /* CUDA's in the asking process, by position; for FOR_ORDINALS */
     bool wants_uuids;
+    bool has_hook;
+    uint64_t folder; /* folder_identity of the state folder */
     int64_t arrived_ns, started_ns;
     int64_t ends_ns;        /* may be NEVER */
     struct word mps_folder; /* "" without MPS */

@@ -2,6 +2,7 @@
 
 #include "lease/claim.h"
 #include "lease/internal.h"
+#include "lease/measure.h"
 #include "lease/mps.h"
 #include "state/gpu_lock.h"
 
@@ -42,7 +43,8 @@ void lease_log(struct lease *lease, const struct outcome *outcome)
 {
     if (lease->record.head.flags & RECORD_LOGGED)
         return;
-    history_append(&lease->node.folder, &lease->record, geteuid(), outcome);
+    struct outcome whole = lease_outcome(lease, outcome);
+    history_append(&lease->node.folder, &lease->record, geteuid(), &whole);
     lease_annotate(lease, "", RECORD_LOGGED);
 }
 
@@ -58,23 +60,6 @@ const struct node *lease_observe(struct lease *lease, int64_t max_age_ns)
     int result = node_read(node, false, NULL);
     node->settings.driver_timeout_ns = timeout_ns;
     return result == 0 ? node : NULL;
-}
-
-int64_t lease_measure(struct lease *lease, int64_t max_age_ns)
-{
-    const struct node *node = lease_observe(lease, max_age_ns);
-    int64_t most_bytes = 0;
-    for_each_gpu(g, node ? lease->grant.gpus : 0) {
-        const struct reading *reading = node->reading;
-        int64_t bytes = 0;
-        for (const struct use *use = reading_uses(reading);
-             use < reading_uses(reading) + reading->use_count; use++)
-            if (strcmp(reading->gpus[use->gpu].uuid, lease->grant.machine.gpus[g].uuid) == 0 &&
-                reading_descends(reading, use->process, lease->record.head.pid, geteuid()))
-                bytes += MAX(use->bytes, 0);
-        most_bytes = MAX(most_bytes, bytes);
-    }
-    return most_bytes;
 }
 
 int lease_attach_mps(struct lease *lease, gpuset gpus, struct gpulease_error *error)

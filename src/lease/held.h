@@ -30,9 +30,6 @@ void lease_log(struct lease *lease, const struct outcome *outcome);
  * not answer promptly. */
 const struct node *lease_observe(struct lease *lease, int64_t max_age_ns);
 
-/* The most memory that the holder and its descendants have on any one GPU of the lease, or 0. */
-int64_t lease_measure(struct lease *lease, int64_t max_age_ns);
-
 /* Joins the user's MPS daemon for these GPUs, which may be more than the lease has. */
 int lease_attach_mps(struct lease *lease, gpuset gpus, struct gpulease_error *error);
 

@@ -7,6 +7,7 @@
 #include "lease/held.h"
 #include "lease/idle_contexts.h"
 #include "lease/internal.h"
+#include "lease/measure.h"
 #include "lease/mps.h"
 #include "lease/pool.h"
 #include "lease/schedule.h"
@@ -314,9 +315,11 @@ static void release(struct lease *lease, const struct outcome *outcome, enum lea
     schedule_send_wakeups(lease);
     if (was_held)
         note_lingering_memory(lease, outcome ? outcome->kind : OUTCOME_EXITED);
+    bool logs = was_held && outcome && !(lease->record.head.flags & RECORD_LOGGED);
+    struct outcome whole = logs ? lease_outcome(lease, outcome) : (struct outcome){0};
     leave(lease, next);
-    if (was_held && outcome && !(lease->record.head.flags & RECORD_LOGGED))
-        history_append(&lease->node.folder, &lease->record, geteuid(), outcome);
+    if (logs)
+        history_append(&lease->node.folder, &lease->record, geteuid(), &whole);
 }
 
 int lease_requeue(struct lease *lease, struct gpulease_error *error)

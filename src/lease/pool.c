@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "driver/cuda.h"
 #include "lease/attribution.h"
+#include "lease/hook_setup.h"
 #include "policy/fit.h"
 
 static gpuset every_gpu(const struct machine *machine)
@@ -24,11 +25,19 @@ int view_resolve(const struct machine *machine, const struct settings *settings,
     const char *value = getenv("CUDA_VISIBLE_DEVICES");
     if (visible_is_pending(value))
         value = getenv(POOL_VARIABLE);
+    /* Within a lease, the variable means what the hook would make of it. */
+    struct hook_note note;
+    struct confinement confinement;
+    bool is_confined =
+        hook_note_get(&note) && getenv("GPULEASE_ID") && (!value || (*value && *value != '-'));
+    if (is_confined)
+        confine(value, note.gpus, false, &confinement);
     *view = (struct view){.value = value, .gpus = every_gpu(machine)};
     if (with_order && cuda_has_started(machine, &view->order, NULL)) {
         view->gpus = order_set(&view->order);
         return 0;
     }
+    value = is_confined ? confinement.uuids : value;
     if (!value && !with_order)
         return 0;
 

@@ -91,6 +91,7 @@ static void sweep(struct snapshot *snapshot, uint64_t id, const struct record *r
     if (unlinkat(folder->held, id_text(id).text, 0) == 0 && record &&
         record->head.kind == RECORD_HELD && !(record->head.flags & RECORD_LOGGED)) {
         struct outcome outcome = outcome_of_dead(record, file);
+        outcome_add_usage(&outcome, file->fd);
         history_append(folder, record, file->uid, &outcome);
     }
 }
@@ -109,6 +110,9 @@ static int load_held(const char *name, void *context)
     /* A job can outlive its keeper, and then nobody else notes that it still runs. */
     if (state == RECORD_LIVE && epoch_ms(now_ns() - 2 * SECOND) > file.last_seen_ms)
         record_touch(file.fd);
+    struct usage_summary usage = state == RECORD_LIVE && snapshot->read_only
+                                     ? usage_summarize(file.fd)
+                                     : (struct usage_summary){0};
     close_fd(&file.fd);
     if (state != RECORD_LIVE || record.head.kind == RECORD_WAITING)
         return state == RECORD_FAILED ? -1 : 0;
@@ -120,6 +124,7 @@ static int load_held(const char *name, void *context)
         .uid = file.uid,
         .gpus = snapshot_gpus(snapshot, &record, true),
         .cancelled = control_has(file.mode, CONTROL_CANCEL),
+        .usage = usage,
     };
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "state/queue_file.h"
 #include "state/record.h"
 #include "state/settings.h"
+#include "state/usage_table.h"
 
 /* A live record in held/: a lease, or a note of idle contexts. */
 struct held_entry {
@@ -13,7 +14,8 @@ struct held_entry {
     uid_t uid;
     gpuset gpus;
     bool cancelled;
-    int parent; /* its place among the entries; -1 if it has none that is live */
+    struct usage_summary usage; /* only in a read-only snapshot */
+    int parent;                 /* its place among the entries; -1 if it has none that is live */
 };
 
 struct queue_entry {

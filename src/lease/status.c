@@ -126,7 +126,8 @@ static const char *find_state(const struct snapshot *snapshot, const struct allo
     case OBSTACLE_LEASED:
         return allocation->whole & machine_memory_group(&world->machine, g) ? "leased" : "shared";
     case OBSTACLE_UNRECORDED:
-        text_copy(detail, DRAIN_REASON_SIZE, "its lease's record is missing or damaged");
+        text_copy(detail, DRAIN_REASON_SIZE,
+                  "its lease is in another state folder (GPULEASE_DIR), or its record is missing");
         return "leased";
     case OBSTACLE_COOLDOWN:
         snprintf(detail, DRAIN_REASON_SIZE, "cooldown after outside use, %s more",
@@ -221,7 +222,19 @@ static void put_usage(json_t *object, const struct snapshot *snapshot, int lease
         is_still &= snapshot->gpus[g].utilization == 0;
     }
     most_bytes = !processes && is_empty ? 0 : most_bytes;
-    json_put(object, "used_bytes", json_known(has_unknown ? UNKNOWN : most_bytes));
+    /* The hook's count stands in where the driver gives none. */
+    const struct usage_summary *usage = &entry->usage;
+    bool is_counted = !(usage->flags & USAGE_UNCOUNTED) && processes <= usage->contexts;
+    most_bytes = has_unknown ? UNKNOWN : most_bytes;
+    most_bytes = is_counted && usage->contexts ? MAX(most_bytes, usage->bytes) : most_bytes;
+    int64_t peak_bytes = MAX(usage->head.peak_bytes, most_bytes);
+    json_put(object, "used_bytes", json_known(most_bytes));
+    json_put(object, "peak_bytes", json_known(usage->head.peak_bytes ? peak_bytes : UNKNOWN));
+    json_put(object, "limited",
+             terms_have_promise(&entry->head.terms)
+                 ? json_boolean(is_counted && entry->head.flags & RECORD_HAS_HOOK)
+                 : json_null());
+    json_put(object, "met_limit", json_boolean(usage->head.events & USAGE_MET_LIMIT));
     json_put(object, "idle", json_boolean(is_still || (!processes && is_empty)));
     json_put(object, "stopped", json_boolean(stopped));
     json_put(object, "overrun", json_boolean(overrun));

@@ -1,6 +1,5 @@
 #include "driver/cuda.h"
-#include "lease/held.h"
-#include "lease/use_kind.h"
+#include "lease/measure.h"
 #include "lib/handle.h"
 
 /* The public calls that describe a lease. */
@@ -81,6 +80,6 @@ int64_t gpulease_lingering_bytes(struct gpulease *lease)
     if (lease_state(lease->lease) != LEASE_HELD ||
         !cuda_has_started(&(struct machine){0}, NULL, NULL))
         return 0;
-    int64_t bytes = lease_measure(lease->lease, 0);
+    int64_t bytes = lease_measure(lease->lease, 0).bytes;
     return bytes > IDLE_CONTEXT_BYTES ? bytes : 0;
 }

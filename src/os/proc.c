@@ -63,15 +63,25 @@ bool proc_is_stopped(pid_t pid)
     return name_end && text_starts_with(name_end, ") T");
 }
 
-bool proc_was_started_with(pid_t pid, const char *variable)
+/* Whether any entry of a file in the process's folder has the text: at its start, or anywhere. */
+static bool has_entry(pid_t pid, const char *name, char delimiter, const char *text, bool at_start)
 {
-    struct word prefix = word_of("%s=", variable);
-    auto_file FILE *file = fopen(word_of("/proc/%d/environ", pid).text, "re");
-    auto_free char *item = NULL;
-    for (size_t size; file && getdelim(&item, &size, '\0', file) > 0;)
-        if (text_starts_with(item, prefix.text))
+    auto_file FILE *file = fopen(word_of("/proc/%d/%s", pid, name).text, "re");
+    auto_free char *entry = NULL;
+    for (size_t size; file && getdelim(&entry, &size, delimiter, file) > 0;)
+        if (at_start ? text_starts_with(entry, text) : strstr(entry, text) != NULL)
             return true;
     return false;
+}
+
+bool proc_was_started_with(pid_t pid, const char *prefix)
+{
+    return has_entry(pid, "environ", '\0', prefix, true);
+}
+
+bool proc_has_mapped(pid_t pid, const char *file)
+{
+    return has_entry(pid, "maps", '\n', file, false);
 }
 
 struct descendants {

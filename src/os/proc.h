@@ -29,7 +29,8 @@ static inline bool process_may_belong_to(const struct process *process, uid_t ui
 
 struct process proc_describe(pid_t pid);
 bool proc_is_stopped(pid_t pid);
-bool proc_was_started_with(pid_t pid, const char *variable);
+bool proc_was_started_with(pid_t pid, const char *prefix); /* such as "NAME=" */
+bool proc_has_mapped(pid_t pid, const char *file);         /* any part of its path */
 
 /* Calls `visit` for every descendant of this process, parents first. */
 void proc_visit_descendants(void (*visit)(pid_t pid, void *context), void *context);

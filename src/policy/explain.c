@@ -6,7 +6,8 @@ static const char *const obstacle_words[OBSTACLE_COUNT] = {
     [OBSTACLE_FULL] = "at the limit of leases",
     [OBSTACLE_MEMORY] = "short of memory",
     [OBSTACLE_RESERVED] = "kept for an earlier request",
-    [OBSTACLE_UNRECORDED] = "held by a lease whose record is missing",
+    [OBSTACLE_UNRECORDED] =
+        "held by a lease in another state folder (GPULEASE_DIR), or whose record is missing",
     [OBSTACLE_DRAINED] = "drained",
     [OBSTACLE_USER_LIMIT] = "over the limit for one user",
     [OBSTACLE_LEAVE_FREE] = "left free for outsiders",

@@ -181,14 +181,19 @@ SETTER(set_uuid)
     return parse_switch(what, value, &request->uuid, error);
 }
 
+SETTER(set_no_hook)
+{
+    return parse_switch(what, value, &request->no_hook, error);
+}
+
 const struct request_option request_options[] = {
     {"gpus", 'n', "N", "how many GPUs, all at once or none: N, MIN-MAX or all", set_gpus},
-    {"vram", 0, "SIZE", "a share with this much memory promised: 10G, 512M, 25%", set_vram},
+    {"vram", 0, "SIZE", "a share with this much memory, and no more: 10G, 25%", set_vram},
     {"share", 0, NULL, "a share of the least-used GPU, no memory promised", set_share},
     {"per-gpu", 0, "K", "a share with at most K leases on its GPU", set_per_gpu},
     {"with-outsiders", 0, NULL, "a share that may go beside others' outside processes",
      set_with_outsiders},
-    {"mps", 0, NULL, "a share under CUDA MPS, which enforces --vram", set_mps},
+    {"mps", 0, NULL, "a share under CUDA MPS, which runs kernels side by side", set_mps},
     {"on", 0, "LIST", "only these: indices, ranges, UUIDs, PCI addresses", set_on},
     {"model", 0, "TEXT", "only GPUs whose name contains TEXT", set_model},
     {"min-total-vram", 0, "SIZE", "only GPUs with this much memory in all", set_min_total_vram},
@@ -199,6 +204,7 @@ const struct request_option request_options[] = {
     {"label", 0, "TEXT", "the name that others see", set_label},
     {"late", 0, NULL, "start now, and queue at the first CUDA call", set_late},
     {"uuid", 0, NULL, "write UUIDs into CUDA_VISIBLE_DEVICES", set_uuid},
+    {"no-hook", 0, NULL, "load nothing into the job, and so enforce nothing", set_no_hook},
     {0},
 };
 
@@ -282,6 +288,8 @@ void request_write(const struct gpulease_request *request,
         put("late", "", context);
     if (request->uuid)
         put("uuid", "", context);
+    if (request->no_hook)
+        put("no-hook", "", context);
 }
 
 /* Any other argument may be a secret. */

@@ -24,6 +24,7 @@ struct gpulease_request {
     bool counted; /* "gpus" was given */
     bool uuid;
     bool late;
+    bool no_hook;
     int min_capability;
     int64_t min_total_bytes;
     int64_t wait_ns; /* NEVER: no limit */

@@ -3,13 +3,15 @@
 
 #include "policy/gpu.h"
 
-/* Stands in the variable until the hook replaces it. It hides every GPU, and its "MIG-" makes
- * PyTorch ask CUDA, and so the hook, rather than NVML. */
-#define VISIBLE_PENDING "MIG-pending"
+/* Until a late job has its lease, its variable is 0,1,... with this no-break space before each
+ * number. CUDA takes that for no number, and so shows no GPU if the hook fails to load. Python
+ * takes it for white space, so programs that read the variable themselves find as many GPUs as they
+ * will get. */
+#define VISIBLE_PENDING "\xc2\xa0"
 
 static inline bool visible_is_pending(const char *value)
 {
-    return value && strcmp(value, VISIBLE_PENDING) == 0;
+    return value && text_starts_with(value, VISIBLE_PENDING);
 }
 
 /* Positions in a machine, by CUDA ordinal; -1 for a GPU that only CUDA knows. */

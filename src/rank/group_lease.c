@@ -65,14 +65,6 @@ int group_lease_job(struct member *member, const struct rank_group *group, struc
     return ask_and_wait(member, &request, job, error);
 }
 
-static int count_listed(const char *list)
-{
-    int count = 1;
-    while ((list = strchr(list, ',')) && list++)
-        count++;
-    return count;
-}
-
 /* The job's lease has met the real terms already. So a part is asked for as a share that accepts
  * outsiders, which nothing can then keep waiting. */
 static struct gpulease_request request_part(const struct member *member, const struct offer *offer)
@@ -83,8 +75,8 @@ static struct gpulease_request request_part(const struct member *member, const s
     const char *held =
         member->options.show_all && !terms_have_promise(whole) ? offer->all : offer->own;
     text_copy(part.on, sizeof part.on, held);
-    part.terms = (struct terms){.least = count_listed(held),
-                                .most = count_listed(held),
+    part.terms = (struct terms){.least = text_count_listed(held),
+                                .most = text_count_listed(held),
                                 .share = true,
                                 .with_outsiders = true,
                                 .vram_ppm = whole->vram_ppm / offer->sharers,

@@ -13,7 +13,9 @@
 static pid_t find_ancestor(const char *variable)
 {
     pid_t pid = getppid();
-    for (int depth = 0; pid && depth < MAX_DEPTH && proc_was_started_with(pid, variable); depth++)
+    for (int depth = 0;
+         pid && depth < MAX_DEPTH && proc_was_started_with(pid, word_of("%s=", variable).text);
+         depth++)
         pid = proc_describe(pid).parent_pid;
     return pid;
 }

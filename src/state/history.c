@@ -1,12 +1,20 @@
 #include "state/history.h"
 
 #include "base/json.h"
+#include "state/usage_table.h"
 
 const char *const outcome_names[] = {
     [OUTCOME_RELEASED] = "released",   [OUTCOME_EXITED] = "exited",
     [OUTCOME_SIGNALLED] = "signalled", [OUTCOME_TIMED_OUT] = "timed_out",
     [OUTCOME_CANCELLED] = "cancelled", [OUTCOME_LOST] = "lost",
 };
+
+void outcome_add_usage(struct outcome *outcome, int record_fd)
+{
+    struct usage_head head = usage_read_head(record_fd);
+    outcome->peak_bytes = MAX(outcome->peak_bytes, head.peak_bytes);
+    outcome->events |= head.events;
+}
 
 static json_t *describe(const struct record *record, uid_t uid, const struct outcome *outcome)
 {
@@ -31,6 +39,9 @@ static json_t *describe(const struct record *record, uid_t uid, const struct out
     json_put(line, "share", json_boolean(head->terms.share));
     json_put(line, "vram_bytes", json_known(promise_bytes ? promise_bytes : UNKNOWN));
     json_put(line, "peak_bytes", json_known(outcome->peak_bytes ? outcome->peak_bytes : UNKNOWN));
+    json_put(line, "met_limit", json_boolean(outcome->events & USAGE_MET_LIMIT));
+    json_put(line, "overran", json_boolean(outcome->events & USAGE_OVERRAN));
+    json_put(line, "strayed", json_boolean(outcome->events & (USAGE_REDIRECTED | USAGE_STRAYED)));
     json_put(line, "queued_ms", json_integer(epoch_ms(head->arrived_ns)));
     json_put(line, "started_ms", json_integer(started_ms));
     json_put(line, "ended_ms", json_known(outcome->kind == OUTCOME_LOST ? UNKNOWN : ended_ms));

@@ -18,8 +18,12 @@ struct outcome {
     } kind;
     int status;
     int64_t peak_bytes;   /* the most seen on one GPU; 0 if never measured */
+    uint32_t events;      /* enum usage_event */
     int64_t last_seen_ms; /* if it was found dead: when it was last known to be alive. Else 0 */
 };
+
+/* Adds what the hook has noted in the record's file. */
+void outcome_add_usage(struct outcome *outcome, int record_fd);
 
 extern const char *const outcome_names[]; /* as the history spells them */
 

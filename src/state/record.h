@@ -2,9 +2,10 @@
  * It is alive exactly while the kernel holds its owner's lock on it. fstat says whose it is. */
 #pragma once
 
-#include "os/file.h"
 #include "os/proc.h"
 #include "policy/rules.h"
+
+#include <sys/stat.h>
 
 #define NOTE_SIZE 96
 
@@ -20,6 +21,7 @@ enum record_flags {
     RECORD_LOGGED = 4,     /* it is in the history already */
     RECORD_IS_AUTO = 8,    /* the hook took it for a program under `auto` */
     RECORD_TIMED_OUT = 16, /* its holder has been sent SIGTERM for the time limit */
+    RECORD_HAS_HOOK = 32,  /* its processes are given the hook */
 };
 
 struct record_head {

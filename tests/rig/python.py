@@ -29,13 +29,25 @@ def cuda():
     return [f"GPU-{uuid.UUID(bytes=raw.raw)}" for i in range(count.value)
             if driver.cuDeviceGetUuid(raw, i) == 0]
 
-def allocate(ordinal, gib):
-    """Returns a function that frees the memory."""
+def try_allocate(ordinal, gib):
+    """Returns a function that frees the memory, or None if there is too little."""
     driver, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
     assert cuda() and driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal) == 0
     driver.cuCtxSetCurrent(context)
-    assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(gib << 30)) == 0
-    return lambda: driver.cuMemFree_v2(address)
+    error = driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(gib << 30))
+    assert error in (0, 2), error
+    return None if error else lambda: driver.cuMemFree_v2(address)
+
+def allocate(ordinal, gib):
+    free = try_allocate(ordinal, gib)
+    assert free, "out of memory"
+    return free
+
+def memory_info():
+    """The free and the total bytes of the GPU that was last allocated from."""
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    assert ctypes.CDLL("libcuda.so.1").cuMemGetInfo_v2(*map(ctypes.byref, (free, total))) == 0
+    return free.value, total.value
 
 def pause(word):
     """Prints the word, and waits for a line of input."""

@@ -1,6 +1,6 @@
 /* The stand-in libcuda.so.1: devices, primary contexts and memory. Nothing computes. */
 #include "cuda.h"
-#include "contexts.h"
+#include "kernel.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -14,10 +14,12 @@
 struct allocation {
     struct allocation *next;
     long long bytes;
+    uint32_t handle;
 };
 
 struct primary {
-    struct context *context;
+    struct device_handles device;
+    uint32_t context;
     struct allocation *allocations;
     long long allocated_bytes, limit_bytes;
     int references;
@@ -74,6 +76,25 @@ static void run_injection(void)
         initialize();
 }
 
+static void open_devices(void)
+{
+    kernel_open_client(LIST_COMPUTE | (under_mps ? LIST_MPS : 0));
+    for (int i = 0; i < seen.count; i++)
+        primaries[i].device = kernel_open_device(seen.at[i]);
+}
+
+EXPORT int cuDriverGetVersion(int *version)
+{
+    static const int versions[][2] = {{615, 13040}, {595, 13020}, {590, 13010}, {580, 13000},
+                                      {570, 12080}, {550, 12040}, {535, 12020}, {0, 12000}};
+    long branch = machine_get() ? strtol(machine_get()->driver, NULL, 10) : 0;
+    int i = 0;
+    while (branch < versions[i][0])
+        i++;
+    *version = versions[i][1];
+    return 0;
+}
+
 static int start(void)
 {
     if (!machine_get())
@@ -94,6 +115,7 @@ static int start(void)
     error = visible_select(machine, &all, &seen);
     for (int i = 0; i < seen.count; i++)
         primaries[i].limit_bytes = under_mps ? mps_limit_bytes(machine, &seen, seen.at[i]) : -1;
+    open_devices();
     return error;
 }
 
@@ -189,11 +211,9 @@ EXPORT int cuDevicePrimaryCtxRetain(struct primary **retained, int ordinal)
     struct primary *primary = &primaries[ordinal];
     if (!primary->references) {
         machine_spend(machine_get(), 100000);
-        int lists = LIST_COMPUTE | (under_mps ? LIST_MPS : 0);
-        int error =
-            context_open(machine_get(), seen.at[ordinal], lists, CONTEXT_BYTES, &primary->context);
-        if (error)
-            return error;
+        uint32_t status = kernel_allocate(primary->device, CONTEXT_BYTES, &primary->context);
+        if (status)
+            return status == STATUS_NO_MEMORY ? CUDA_OUT_OF_MEMORY : CUDA_DEVICE_UNAVAILABLE;
     }
     primary->references++;
     *retained = primary;
@@ -205,7 +225,7 @@ static void free_allocation(struct primary *primary, struct allocation **link)
     struct allocation *allocation = *link;
     *link = allocation->next;
     primary->allocated_bytes -= allocation->bytes;
-    context_grow(machine_get(), primary->context, -allocation->bytes);
+    kernel_free(allocation->handle);
     free(allocation);
 }
 
@@ -220,7 +240,7 @@ EXPORT int cuDevicePrimaryCtxRelease_v2(int ordinal)
         return 0;
     while (primary->allocations)
         free_allocation(primary, &primary->allocations);
-    context_close(primary->context);
+    kernel_free(primary->context);
     return 0;
 }
 
@@ -252,11 +272,12 @@ EXPORT int cuMemAlloc_v2(unsigned long long *address, size_t size)
     if (current->limit_bytes >= 0 && bytes > current->limit_bytes - current->allocated_bytes)
         return CUDA_OUT_OF_MEMORY;
     struct allocation *allocation = malloc(sizeof *allocation);
-    if (!allocation || context_grow(machine_get(), current->context, bytes)) {
+    uint32_t handle;
+    if (!allocation || kernel_allocate(current->device, bytes, &handle)) {
         free(allocation);
         return CUDA_OUT_OF_MEMORY;
     }
-    *allocation = (struct allocation){current->allocations, bytes};
+    *allocation = (struct allocation){current->allocations, bytes, handle};
     current->allocations = allocation;
     current->allocated_bytes += bytes;
     *address = (uintptr_t)allocation;
@@ -284,7 +305,7 @@ EXPORT int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     LOCK_SCOPE();
     if (!current || !current->references)
         return CUDA_INVALID_CONTEXT;
-    long long bytes = contexts_free_bytes(machine_get(), seen.at[current_ordinal()]);
+    long long bytes = kernel_free_bytes(current->device);
     long long allowed = current->limit_bytes - current->allocated_bytes;
     *free_bytes = (size_t)(current->limit_bytes >= 0 && allowed < bytes ? allowed : bytes);
     return cuDeviceTotalMem_v2(total_bytes, (int)current_ordinal());

@@ -77,7 +77,8 @@ TEST(each_obstacle_is_named)
     site->world.usage[2].unexplained = true;
     site->world.usage[3].ending = true;
     assert_string_equal(reason(ask(ALICE, "gpus=2")),
-                        "needs 2; GPU 4 free; GPU 1 held by a lease whose record is missing; "
+                        "needs 2; GPU 4 free; GPU 1 held by a lease in another state folder "
+                        "(GPULEASE_DIR), or whose record is missing; "
                         "GPU 0 drained; GPU 2 holding memory with no visible owner "
                         "(unexplained_memory in the settings allows more); "
                         "GPU 3 used by a process that is dying or cannot be seen");

@@ -1,7 +1,7 @@
 #include "cli/doctor/extras.h"
 
-#include "job/late_setup.h"
 #include "job/missing.h"
+#include "lease/hook_setup.h"
 #include "policy/visible.h"
 
 #include <dlfcn.h>
@@ -13,6 +13,7 @@ static void check_injection(struct doctor *doctor)
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     bool is_pending = visible_is_pending(visible);
     bool is_set = injected && *injected;
+    injected = is_set ? hook_file_of(injected) : injected;
     if (is_pending && (!is_set || access(injected, R_OK) < 0))
         doctor_finds(doctor, LEVEL_PROBLEM,
                      "CUDA_VISIBLE_DEVICES waits for the hook, but CUDA_INJECTION64_PATH names "
@@ -23,13 +24,14 @@ static void check_injection(struct doctor *doctor)
 
 void check_hook(struct doctor *doctor)
 {
-    const char *path = late_hook_path();
-    void *hook = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const char *path = hook_path();
+    void *hook = dlopen(*path ? path : "lib/gpulease/hook.so", RTLD_NOW | RTLD_LOCAL);
     if (hook && dlsym(hook, "InitializeInjection"))
         doctor_finds(doctor, LEVEL_OK, "%s", path);
     else
         doctor_finds(doctor, LEVEL_PROBLEM,
-                     "--late and `auto` cannot load their hook (%s); install gpulease whole, with "
+                     "the hook does not load (%s), so no job is kept inside its lease; install "
+                     "gpulease whole, with "
                      "lib/ beside bin/",
                      dlerror());
     check_injection(doctor);

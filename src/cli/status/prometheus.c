@@ -20,6 +20,8 @@ static const struct gauge gpu_gauges[] = {
 static const struct gauge lease_gauges[] = {
     {"lease_start_time_seconds", "started_ms", 0.001, "When the lease began, since 1970."},
     {"lease_memory_used_bytes", "used_bytes", 1, "The most that it uses on one GPU."},
+    {"lease_memory_peak_bytes", "peak_bytes", 1, "The most that it has ever used on one GPU."},
+    {"lease_limited", "limited", 1, "1 if its --vram is enforced."},
     {"lease_memory_promised_bytes", "vram_bytes", 1, "Its --vram."},
     {"lease_overrun", "overrun", 1, "1 if it uses more than its --vram."},
     {"lease_idle", "idle", 1, "1 if it does nothing on its GPUs."},

@@ -22,7 +22,7 @@ struct tail {
 static void remember(const struct history_line *line, void *context)
 {
     struct tail *tail = context;
-    if (line->uid == geteuid() && MAX(line->started_ms, line->ended_ms) >= tail->since_ms)
+    if (line->uid == geteuid() && line->last_seen_ms >= tail->since_ms)
         tail->lines[tail->count++ % RECENT_ROWS] = *line;
 }
 
@@ -41,11 +41,10 @@ static struct word result_text(const struct history_line *line)
 
 static void add_ended(struct table *table, const struct history_line *line, int64_t now_ms)
 {
-    bool has_end = line->ended_ms != UNKNOWN;
     table_text(table, PLAIN, id_text(line->id).text);
     table_text(table, history_line_failed(line) ? RED : GREEN, result_text(line).text);
-    table_text(table, PLAIN, span_text(has_end ? line->ended_ms - line->started_ms : UNKNOWN).text);
-    table_text(table, PLAIN, span_text(has_end ? MAX(now_ms - line->ended_ms, 0) : UNKNOWN).text);
+    table_text(table, PLAIN, span_text(line->last_seen_ms - line->started_ms).text);
+    table_text(table, PLAIN, span_text(MAX(now_ms - line->last_seen_ms, 0)).text);
     table_text(table, PLAIN, line->label);
 }
 

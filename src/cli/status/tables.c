@@ -205,6 +205,8 @@ static void add_lease_note(struct table *table, const json_t *lease)
     int strays = (int)field_number(lease, "strays");
     add_remark(note, field_flag(lease, "overrun"), "over its promise");
     add_remark(note, strays > 0, word_of("%d stray%s", strays, plural(strays)).text);
+    add_remark(note, json_is_false(json_object_get(lease, "limited")), "not limited");
+    add_remark(note, field_flag(lease, "met_limit"), "met its limit");
     add_remark(note, field_flag(lease, "stopped"), "stopped");
     add_remark(note, field_flag(lease, "idle"), "idle");
     add_remark(note, field_flag(lease, "cancelled"), "cancelled");

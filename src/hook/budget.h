@@ -1,0 +1,24 @@
+/* This process's memory, entered in the usage table of its lease and of each lease around that. The
+ * promise of every one of them is a limit. */
+#pragma once
+
+#include "state/record.h"
+#include "state/usage_table.h"
+
+/* Enters the process in the lease of this record. */
+void budget_open(const struct folder *folder, const struct record *record);
+
+/* The GPU's place in the lease, or UNKNOWN. The calls below accept either. */
+int budget_find_gpu(const char *uuid);
+
+/* Adds the bytes if they fit. */
+bool budget_charge(int gpu, int64_t bytes);
+
+/* Adds them regardless. They may be negative. */
+void budget_add(int gpu, int64_t bytes);
+
+void budget_note_peak(int gpu);
+int64_t budget_left(int gpu); /* NEVER if there is no limit */
+
+void budget_flag(enum usage_flag flag);
+void budget_note_event(enum usage_event event);
