@@ -97,6 +97,32 @@ def test_several_instances_need_driver_570(machine):
     machine.set("driver 550.54.15")
     refused = try_once(machine, "-n", 2)
     assert refused.returncode == 125 and "before driver 570" in refused.stderr
+    assert len(machine.job("-n", "all", "--on", 0).wait_started()) == 1
+    assert machine.run("each", "-n", 2, "--on", "0:2,0:3", "true").returncode == 0
+
+
+@pytest.mark.machine("four", "gpu 3 delay nvmlDeviceGetHandle 1500")
+@pytest.mark.parametrize("request_", [("--on", 3), ("-n", "all")])
+def test_a_request_waits_for_a_slow_gpu_that_it_needs(machine, request_):
+    assert 3 in machine.job(*request_).wait_started()
+
+
+@pytest.mark.machine("four", "gpu 3 fault nvml hang")
+def test_a_request_made_while_a_gpu_hung_has_it_when_it_is_back(machine):
+    machine.job("-n", 3).wait_started()
+    waiter = machine.job()
+    waiter.wait_queued()
+    machine.set("gpu 3 fault nvml none")
+    assert waiter.wait_started() == [3]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [("fault nvml hang", 75), ("gpu 3 fault nvml hang", 125)]
+)
+def test_a_hung_driver_does_not_outlast_the_wait(machine, fault, status):
+    machine.configure("driver_timeout = 1h")
+    machine.set(fault)
+    assert machine.run("run", "--wait", 2, "--on", 3, "true").returncode == status
 
 
 @pytest.mark.machine("one", "gpu 0 mig -")

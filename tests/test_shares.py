@@ -50,7 +50,6 @@ def test_use_that_cannot_be_told_counts_against_the_promise(machine):
 
 
 def start_share(machine):
-    machine.forget_readings()
     return machine.job("--vram", "1G").wait_started()
 
 

@@ -14,6 +14,7 @@ static int each(struct invocation *invocation)
         return complain_of(&error);
     if (!request->counted)
         request->terms.least = request->terms.most = ALL_GPUS;
+    request->is_split = true;
     request_default_label(request, invocation->operands);
     /* Workers write to pipes, where Python would hold its output back, and lose it to SIGTERM. */
     setenv("PYTHONUNBUFFERED", "1", false);

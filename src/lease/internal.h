@@ -30,7 +30,8 @@ struct lease {
     int events, fifo, timer;
     struct wait_status status;
     int64_t give_up_ns, next_pass_ns, last_read_ns, parent_seen_ns;
-    bool watches; /* its timer is short, since others rely on what it notices */
+    bool watches;      /* its timer is short, since others rely on what it notices */
+    int working_count; /* how many GPUs worked when its pool was found */
     struct deferral deferrals[MAX_DEFERRALS];
 
     /* Wakeups are planned under the queue's lock and sent after it, or the woken would only block.

@@ -22,6 +22,10 @@ void lease_set_state(struct lease *lease, enum lease_state state)
 {
     assert(state != LEASE_NEW && (lease->state != LEASE_ENDED || state == LEASE_ENDED));
     lease->state = state;
+    if (state != LEASE_WAITING) {
+        lease->node.request = NULL;
+        lease->node.deadline_ns = 0;
+    }
     if (state == LEASE_HELD)
         lease->status = (struct wait_status){""};
     else
@@ -100,6 +104,7 @@ static int find_pool(struct lease *lease, struct gpulease_error *error)
         text_clean(lease->warning, sizeof lease->warning, warning);
     }
     write_pool(lease, pool, &view.order);
+    lease->working_count = gpuset_count(machine_working(&machine));
     return 0;
 }
 
@@ -187,6 +192,9 @@ static int tolerate(struct lease *lease, int result)
 /* The first pass of a request that has just arrived. */
 static int begin(struct lease *lease)
 {
+    bool has_deadline = lease->request.wait_ns && lease->give_up_ns != NEVER;
+    lease->node.request = &lease->request;
+    lease->node.deadline_ns = has_deadline ? lease->give_up_ns : 0;
     int result = first_pass(lease, &lease->failure);
     if (!lease->options.is_accepted || !trouble_may_pass(result) || !claim_open_timer(lease))
         return result;
@@ -223,6 +231,19 @@ void lease_accept(struct lease *lease)
     lease->options.is_accepted = true;
 }
 
+/* A GPU that was slow or lost when the request arrived is missing from its pool. The request class
+ * stays, since it is on the ticket. */
+static void widen_pool(struct lease *lease)
+{
+    struct machine machine = reading_machine(lease->node.reading);
+    uint64_t request_class = lease->record.head.request_class;
+    if (gpuset_count(machine_working(&machine)) <= lease->working_count ||
+        find_pool(lease, NULL) < 0)
+        return;
+    lease->record.head.request_class = request_class;
+    record_write(lease->record_fd, &lease->record);
+}
+
 static int next_pass(struct lease *lease, enum trigger trigger, struct gpulease_error *error)
 {
     struct node *node = &lease->node;
@@ -241,6 +262,7 @@ static int next_pass(struct lease *lease, enum trigger trigger, struct gpulease_
         return first_pass(lease, error);
     if (freshness_of(0, trigger, lease->status.polls) == READING_REUSED)
         node_recall(node);
+    widen_pool(lease);
     return schedule_run(
         lease, trigger,
         freshness_of(now_ns() - node->reading->ended_ns, trigger, lease->status.polls), error);

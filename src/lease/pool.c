@@ -103,9 +103,10 @@ static int check_view(const struct gpulease_request *request, const struct machi
 }
 
 /* Takes out the MIG instances that a request for several GPUs could not use together. */
-static int narrow_instances(const struct terms *terms, const struct reading *reading, gpuset *pool,
-                            struct gpulease_error *error)
+static int narrow_instances(const struct gpulease_request *request, const struct reading *reading,
+                            gpuset *pool, struct gpulease_error *error)
 {
+    const struct terms *terms = &request->terms;
     gpuset instances = 0;
     for_each_gpu(g, *pool) {
         instances |= reading->gpus[g].mig_index == UNKNOWN ? 0 : gpuset_of(g);
@@ -116,9 +117,10 @@ static int narrow_instances(const struct terms *terms, const struct reading *rea
                     "compute instances that share their memory count as one, which leaves %d",
                     gpuset_count(*pool));
     long version = strtol(reading->driver_version, NULL, 10);
-    if (terms->least < 2 || !version || version >= 570)
+    if (request->is_split || !version || version >= 570)
         return 0;
-    *pool &= ~instances;
+    bool takes_one = *pool && *pool == instances && terms->least < 2;
+    *pool = takes_one ? gpuset_of(gpuset_first(*pool)) : *pool & ~instances;
     REFUSE_IF_SHORT(*pool, "before driver 570 a process that is given a MIG instance can use no "
                            "other GPU; ask for one in each job");
     return 0;
@@ -163,7 +165,7 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
     *pool &= ~excluded;
     REFUSE_IF_SHORT(*pool, "%.200s excludes GPU %s, which leaves %d", settings_path(),
                     gpuset_text(machine, excluded).text, gpuset_count(*pool));
-    return terms->most == 1 ? 0 : narrow_instances(terms, node->reading, pool, error);
+    return terms->most == 1 ? 0 : narrow_instances(request, node->reading, pool, error);
 }
 
 static int check_memory(const struct snapshot *snapshot, const struct terms *terms, gpuset pool,

@@ -7,13 +7,25 @@ enum freshness freshness_of(int64_t age_ns, enum trigger trigger, bool polls)
                                                                      : READING_STALE;
 }
 
-static enum reading_need need_to_start(const struct waiter *self, const struct evidence *evidence)
+/* Whether a share with a promise would open an empty GPU although another has shares. A reused
+ * reading may be from before those made their contexts, and so not show that they are idle. */
+static bool may_pass_idle_shares(const struct world *world, const struct waiter *self)
+{
+    gpuset shared = 0;
+    for (int i = 0; i < world->holder_count; i++)
+        shared |= world->holders[i].gpus & self->verdict.blocked[NO_OBSTACLE];
+    return terms_have_promise(&self->terms) && shared && !(shared & self->verdict.gpus);
+}
+
+static enum reading_need need_to_start(const struct world *world, const struct waiter *self,
+                                       const struct evidence *evidence)
 {
     const struct verdict *verdict = &self->verdict;
     bool is_stale = evidence->freshness == READING_STALE;
     /* A share that has a choice takes the least busy GPU. */
     if (self->terms.share && verdict->blocked[NO_OBSTACLE] != verdict->gpus &&
-        (is_stale || !evidence->has_utilization))
+        (is_stale || !evidence->has_utilization ||
+         (evidence->freshness != READING_NEW && may_pass_idle_shares(world, self))))
         return NEEDS_UTILIZATION;
     gpuset doubtful =
         evidence->dirty | (evidence->freshness == READING_NEW ? 0 : evidence->unswept);
@@ -44,8 +56,8 @@ static bool must_read_to_wait(const struct world *world, const struct waiter *se
                 has_prospect(world, self));
     /* What a reused reading shows may have gone since. That must cost neither a turn that the
      * waiter was woken for, nor its last try. */
-    gpuset outside =
-        blocked[OBSTACLE_OUTSIDER] | blocked[OBSTACLE_UNEXPLAINED] | blocked[OBSTACLE_MEMORY];
+    gpuset outside = blocked[OBSTACLE_OUTSIDER] | blocked[OBSTACLE_UNEXPLAINED] |
+                     blocked[OBSTACLE_MEMORY] | blocked[OBSTACLE_CONTEXTS];
     return blocked[OBSTACLE_ENDING] ||
            (outside && (evidence->trigger == TRIGGER_WAKEUP || evidence->is_last_try));
 }
@@ -54,6 +66,6 @@ enum reading_need freshness_need(const struct world *world, const struct waiter 
                                  const struct evidence *evidence)
 {
     if (self->verdict.kind == VERDICT_START)
-        return need_to_start(self, evidence);
+        return need_to_start(world, self, evidence);
     return must_read_to_wait(world, self, evidence) ? NEEDS_READING : NEEDS_NOTHING;
 }

@@ -58,6 +58,7 @@ int group_lease_job(struct member *member, const struct rank_group *group, struc
                     struct gpulease_error *error)
 {
     struct gpulease_request request = member->request;
+    request.is_split = true;
     request.terms.mps = false; /* it runs nothing */
     int result = partition_count(group, gpuset_count(member->pool), &request, error);
     if (result < 0 || try_near(member, group, &request, job))
