@@ -1,6 +1,7 @@
 """Work that has been accepted waits out trouble that passes, and says why."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -58,6 +59,19 @@ def test_a_batch_waits_for_its_next_task(machine, fault):
     batch = machine.start("batch", "-j", 1, "-n", 4, "list")
     fault(lambda: batch.stderr)
     assert batch.wait() == 0 and len(machine.starts()) == 2
+
+
+def test_a_batch_waits_in_a_new_slot(machine):
+    batch = machine.start("batch", stdin=subprocess.PIPE, bufsize=0)
+    batch.popen.stdin.write(f"{UNTIL_GO}\n".encode())
+    until((machine.work_dir / "ready").exists)
+    machine.set("fault nvml 999")
+    machine.forget_readings()
+    batch.popen.stdin.write(b"touch go\n")
+    batch.popen.stdin.close()
+    until(lambda: "nvidia-smi" in batch.stderr)
+    machine.set("fault nvml none")
+    assert batch.wait() == 0
 
 
 @pytest.mark.parametrize("ending", ["cancel", "wait"])

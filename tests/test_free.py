@@ -78,13 +78,16 @@ def test_a_lost_gpu_leaves_the_others_working(machine, error):
     assert refused.returncode == 125 and "GPU 1 is failing" in refused.stderr
 
 
-def test_a_waiter_is_refused_when_a_gpu_that_it_needs_is_lost(machine):
-    machine.job("--on", 0).wait_started()
+def test_a_waiter_waits_while_a_gpu_that_it_needs_is_lost(machine):
+    holder = machine.job("--on", 0)
+    holder.wait_started()
     waiter = machine.job("-n", 4)
     waiter.wait_queued()
     machine.set("gpu 3 lost 999")
-    assert waiter.wait() == 125
-    assert "4 GPUs asked for, but only 3" in waiter.stderr
+    until(lambda: "4 GPUs asked for, but only 3" in waiter.stderr)
+    holder.finish()
+    machine.set("gpu 3 lost no")
+    assert waiter.wait_started() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(

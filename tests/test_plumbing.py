@@ -1,6 +1,5 @@
 """Threads, forks, signals and /proc: what the code in src/os must get right for every caller."""
 
-import json
 import resource
 import shutil
 import signal
@@ -82,18 +81,3 @@ def test_a_record_cannot_claim_another_users_process(machine):
     until(lambda: "done" in forger.stdout)
     (process,) = machine.status()["gpus"][0]["processes"]
     assert (process["kind"], process["lease"]) == ("outside", None)
-
-
-@pytest.mark.machine("one")
-def test_a_held_lease_can_wait_again_under_its_id(machine):
-    lease = machine.spawn("requeuer", stdin=subprocess.PIPE)
-    lease_id = until(lambda: lease.stdout).split()[1]
-    other = machine.job()
-    other.wait_queued()
-    send_line(lease)
-    other.wait_started()
-    assert [waiter["id"] for waiter in until(lambda: machine.status()["queue"])] == [lease_id]
-    other.finish()
-    until(lambda: lease.stdout.count("held") == 2)
-    assert lease.stdout.split() == ["held", lease_id, "waiting", lease_id, "held", lease_id]
-    assert json.loads(machine.run("report", "--json").stdout)["total"]["leases"] == 3

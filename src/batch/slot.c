@@ -155,6 +155,8 @@ static struct slot_report make_attempt(struct runner *runner, const struct task 
     if (output < 0)
         return trouble_with_logs(runner);
     runner->output = output;
+    /* The first task's request has shown that all are sound. */
+    keeper_options(keeper)->is_accepted |= !announces;
     if (!announces)
         redirect_messages(runner, true);
 

@@ -157,8 +157,6 @@ void keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
         result = lease_ask(request, options, &keeper->lease, &error);
     while (result == ERROR_INTERRUPTED && !keeper->relay.fatal_signal);
     keeper->options.is_accepted |= result == 0;
-    if (result == 0 && keeper->options.mode != KEEPER_FOREGROUND)
-        lease_accept(keeper->lease);
     if (result == 0 && lease_warning(keeper->lease))
         say("%s", lease_warning(keeper->lease));
     keeper->said = SAID_NOTHING;

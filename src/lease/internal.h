@@ -7,9 +7,6 @@
 
 #define MAX_DEFERRALS 8
 
-/* Among a record's flags: use() took the lease, which therefore lasts until its process ends. */
-#define RECORD_LASTS_UNTIL_EXIT 0x1000
-
 /* Another waiter whose turn it was, and since when. */
 struct deferral {
     uint64_t id;

@@ -169,6 +169,7 @@ static int conclude(struct lease *lease, int result, struct gpulease_error *erro
     if (result < 0)
         return lease_fail(lease, &lease->failure, error);
     if (lease->state == LEASE_WAITING) {
+        lease->options.is_accepted = true;
         set_timer(lease, lease->next_pass_ns);
         schedule_send_wakeups(lease);
     }
@@ -224,11 +225,6 @@ int lease_ask(const struct gpulease_request *request, struct lease_options optio
         *lease = NULL;
     }
     return result;
-}
-
-void lease_accept(struct lease *lease)
-{
-    lease->options.is_accepted = true;
 }
 
 /* A GPU that was slow or lost when the request arrived is missing from its pool. The request class
@@ -342,15 +338,6 @@ static void release(struct lease *lease, const struct outcome *outcome, enum lea
     leave(lease, next);
     if (logs)
         history_append(&lease->node.folder, &lease->record, geteuid(), &whole);
-}
-
-int lease_requeue(struct lease *lease, struct gpulease_error *error)
-{
-    assert(lease->state == LEASE_HELD);
-    release(lease, &(struct outcome){.kind = OUTCOME_RELEASED}, LEASE_WAITING);
-    arrive(lease, lease->record.head.id);
-    lease->options.is_accepted = true;
-    return conclude(lease, begin(lease), error);
 }
 
 void lease_end(struct lease *lease, const struct outcome *outcome)

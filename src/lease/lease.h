@@ -2,8 +2,7 @@
  *
  *              lease_ask                 lease_poll
  *     NEW ------------------> WAITING --------------> HELD
- *      |                        |    <--------------   |
- *      |                        |     lease_requeue    |
+ *      |                        |                      |
  *      +------------------------+-------> ENDED <------+
  *
  * A request that fits at once goes straight from NEW to HELD. One that fails is ENDED, and so is
@@ -51,9 +50,6 @@ struct wait_status {
 int lease_ask(const struct gpulease_request *request, struct lease_options options,
               struct lease **lease, struct gpulease_error *error);
 
-/* From now on the lease is as if it had been asked for with is_accepted. */
-void lease_accept(struct lease *lease);
-
 /* For a waiter, whenever lease_fd is readable: takes the GPUs if it is its turn. After an error the
  * lease has ended, and every later call gives that error again. */
 int lease_poll(struct lease *lease, struct gpulease_error *error);
@@ -64,9 +60,6 @@ void lease_settle(struct lease *lease);
 
 /* For a waiter that will leave its wakeups unread for a while: has another poll in its place. */
 void lease_stand_aside(struct lease *lease);
-
-/* Gives up the GPUs, which must be out of use, and asks for them again under the same id. */
-int lease_requeue(struct lease *lease, struct gpulease_error *error);
 
 /* Ends the lease for a reason of the caller's, which lease_poll gives from then on. */
 int lease_fail(struct lease *lease, const struct gpulease_error *cause,

@@ -8,6 +8,7 @@
  *       ID, ID.bell                   a waiter's record (record.h) and FIFO (wake_fifo.h)
  *       held/ID                       a lease's record
  *       reading-UID-N                 a recent reading of the driver (cache.h)
+ *       index                         a cache of what a long queue holds (queue_file.h)
  */
 #pragma once
 

@@ -16,12 +16,13 @@ enum record_kind {
 };
 
 enum record_flags {
-    RECORD_HAS_KEEPER = 1, /* its process ends the job when it is cancelled */
-    RECORD_IS_HOLD = 2,    /* it has no command */
-    RECORD_LOGGED = 4,     /* it is in the history already */
-    RECORD_IS_AUTO = 8,    /* the hook took it for a program under `auto` */
-    RECORD_TIMED_OUT = 16, /* its holder has been sent SIGTERM for the time limit */
-    RECORD_HAS_HOOK = 32,  /* its processes are given the hook */
+    RECORD_HAS_KEEPER = 1,        /* its process ends the job when it is cancelled */
+    RECORD_IS_HOLD = 2,           /* it has no command */
+    RECORD_LOGGED = 4,            /* it is in the history already */
+    RECORD_IS_AUTO = 8,           /* the hook took it for a program under `auto` */
+    RECORD_TIMED_OUT = 16,        /* its holder has been sent SIGTERM for the time limit */
+    RECORD_HAS_HOOK = 32,         /* its processes are given the hook */
+    RECORD_LASTS_UNTIL_EXIT = 64, /* use() took it, so it lasts until its process ends */
 };
 
 struct record_head {
