@@ -71,7 +71,7 @@ def test_a_killed_holders_gpu_is_handed_over_when_its_memory_is_back(machine):
 @pytest.mark.parametrize("error", [999, 15])
 def test_a_lost_gpu_leaves_the_others_working(machine, error):
     machine.set(f"gpu 1 lost {error}")
-    result = machine.run("run", "--on", 2, "printenv", "CUDA_VISIBLE_DEVICES")
+    result = machine.run("run", "--on", 2, "simjob")
     assert result.stdout.strip() == machine.uuids[2]
     assert machine.job("-n", "all").wait_started() == [0, 2, 3]
     refused = machine.run("run", "-n", 4, "true")
@@ -130,7 +130,7 @@ def test_unified_memory_counts_against_the_hosts(machine):
 
 @pytest.mark.machine("one", "gpu 0 hide-process-memory yes")
 def test_unknown_process_memory_is_never_summed(machine):
-    job = machine.job("--vram", "10G", job_options=["--memory", "1G"])
+    job = machine.job("--no-hook", "--vram", "10G", job_options=["--memory", "1G"])
     job.wait_started()
     assert job.lease()["used_bytes"] is None
     assert machine.status()["gpus"][0]["processes"][0]["used_bytes"] is None
@@ -164,7 +164,7 @@ def test_an_exclusive_gpu_is_never_shared(machine):
 
 
 def test_a_process_that_overwrites_the_variable_is_a_stray(machine):
-    launcher = ["gpulease", "run", "--on", 0, "env", "CUDA_VISIBLE_DEVICES=3"]
+    launcher = ["gpulease", "run", "--no-hook", "--on", 0, "env", "CUDA_VISIBLE_DEVICES=3"]
     machine.simjob("--outsider", launcher=launcher).wait_started()
     status = machine.status()
     assert status["leases"][0]["strays"] == 1

@@ -37,7 +37,12 @@ SEEDS = {
         json.dumps(LEASE | END | {"status": 1, "new": [{}, 1.5]}, ensure_ascii=False),
         json.dumps(LEASE | END | {"label": "a", "outcome": "lost", "ended_ms": None}),
     ],
-    "task_list": [TASKS, TASKS.encode("utf-16-le"), TASKS.encode("utf-16-be")],
+    "task_list": [
+        TASKS,
+        TASKS.encode("utf-16-le"),
+        TASKS.encode("utf-16-be"),
+        "X=1\nf() { a; }\nsource e; b $(c) &\nwait\ncat <<E\nE\n",
+    ],
 }
 
 

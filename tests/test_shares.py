@@ -74,7 +74,7 @@ def test_shares_that_are_still_starting_spread(machine):
 
 @pytest.mark.machine("one")
 def test_an_overrun_is_flagged_and_counted(machine):
-    job = machine.job("--vram", "10G", job_options=["--memory", "50G"])
+    job = machine.job("--no-hook", "--vram", "10G", job_options=["--memory", "50G"])
     job.wait_started()
     assert (job.lease()["vram_bytes"], job.lease()["overrun"]) == (10 * GIB, True)
     assert try_once(machine, "--vram", "40G").returncode == 75

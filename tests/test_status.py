@@ -120,11 +120,13 @@ def test_a_holder_is_shown_with_its_gpu_memory_and_time(machine):
 @pytest.mark.machine("one", "gpu 0 utilisation 50")
 def test_promises_are_shown_against_use_and_overruns_flagged(machine):
     modest = machine.job("--vram", "30G", job_options=["--memory", "2G"])
-    greedy = machine.job("--vram", "2G", job_options=["--memory", "6G"])
+    greedy = machine.job("--no-hook", "--vram", "2G", job_options=["--memory", "6G"])
     modest.wait_started(), greedy.wait_started()
     text = table(machine)
     assert "■□□□······" in row(text, "0 ")
-    assert " ".join(row(text, greedy.lease()["id"])).endswith(f"{greedy.name} over its promise")
+    assert " ".join(row(text, greedy.lease()["id"])).endswith(
+        f"{greedy.name} over its promise; not limited"
+    )
     assert row(text, modest.lease()["id"])[3:7] == ["2.5", "GiB", "30", "GiB"]
     assert text.count("over its promise") == 1
 
@@ -142,7 +144,7 @@ def test_holders_that_do_nothing_are_idle(machine):
 
 
 def test_strays_and_outsiders_are_named(machine):
-    launcher = ["gpulease", "run", "--on", 0, "env", "CUDA_VISIBLE_DEVICES=1"]
+    launcher = ["gpulease", "run", "--no-hook", "--on", 0, "env", "CUDA_VISIBLE_DEVICES=1"]
     stray = machine.simjob("--outsider", launcher=launcher)
     outsider = machine.outsider(2, "3G", user=BOB)
     assert stray.wait_started() == [1]
@@ -162,7 +164,7 @@ def test_what_is_wrong_with_a_gpu_is_said_beside_it(machine):
 
 @pytest.mark.machine("one", "gpu 0 hide-process-memory yes")
 def test_unknown_memory_is_not_shown_as_zero(machine):
-    job = machine.job()
+    job = machine.job("--no-hook")
     job.wait_started()
     assert row(table(machine), job.lease()["id"])[3] == "-"
     assert not any(name.startswith("lease_memory_used") for name in samples(machine))
@@ -264,7 +266,7 @@ def test_recent_jobs_come_from_the_end_of_a_long_history(machine):
 
 @pytest.mark.machine("one", "gpu 0 utilisation 25")
 def test_metrics_agree_with_the_machine(machine):
-    job = machine.job("--vram", "1G", job_options=["--memory", "2G"])
+    job = machine.job("--no-hook", "--vram", "1G", job_options=["--memory", "2G"])
     job.wait_started()
     waiter = machine.job(user=ALICE).wait_queued()
     metrics, lease = samples(machine), job.lease()
