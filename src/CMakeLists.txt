@@ -50,6 +50,8 @@ add_library(command_objects OBJECT ${command_sources} ${keeper_rank_sources})
 target_link_libraries(command_objects PUBLIC gpulease_objects)
 add_executable(gpulease_command)
 target_link_libraries(gpulease_command PRIVATE command_objects gpulease_objects deps_static)
+# now: a keeper would otherwise look up symbols during a hand-off, and touch the loader's pages again.
+target_link_options(gpulease_command PRIVATE LINKER:-z,now)
 set_target_properties(gpulease_command PROPERTIES OUTPUT_NAME gpulease)
 
 add_subdirectory(hook)

@@ -10,9 +10,8 @@
 
 bool stopped_in_proc(const struct record_head *head)
 {
-    return record_is_local(head) &&
-           (proc_is_stopped(head->pid) || (head->flags & RECORD_HAS_KEEPER &&
-                                           proc_is_stopped(proc_describe(head->pid).parent_pid)));
+    return record_is_local(head) && (head->flags & RECORD_HAS_KEEPER ? proc_or_parent_is_stopped
+                                                                     : proc_is_stopped)(head->pid);
 }
 
 static void ping_all(const struct snapshot *snapshot)
@@ -23,31 +22,34 @@ static void ping_all(const struct snapshot *snapshot)
                            WAKEUP_PING);
 }
 
-bool stopped_by_silence(const struct snapshot *snapshot, uint64_t id)
+static int64_t patience_ns(const struct snapshot *snapshot)
 {
     /* Waiters are stopped in groups, so after the first there is less reason for doubt. */
-    return wake_fifo_unread_ns(snapshot->folder, id) >
-           (snapshot->stopped_count ? LATE_NS : PATIENCE_NS);
+    return snapshot->stopped_count ? LATE_NS : PATIENCE_NS;
+}
+
+bool stopped_by_silence(const struct snapshot *snapshot, uint64_t id)
+{
+    return wake_fifo_unread_ns(snapshot->folder, id) > patience_ns(snapshot);
 }
 
 /* A process that /proc shows to be running may be frozen, but is more likely busy. Pinging a long
  * queue would then make it busier still. */
 static bool is_suspect(const struct snapshot *snapshot, const struct record_head *head)
 {
-    int64_t unread_ns = wake_fifo_unread_ns(snapshot->folder, head->id);
-    return unread_ns > LATE_NS &&
-           (snapshot->queue_file.count <= LONG_QUEUE || !record_is_local(head) ||
-            proc_describe(head->pid).state == PROCESS_HIDDEN);
+    return snapshot->queue_file.count <= LONG_QUEUE || !record_is_local(head) ||
+           proc_describe(head->pid).state == PROCESS_HIDDEN;
 }
 
 bool stopped_in_its_turn(struct snapshot *snapshot, const struct record_head *head)
 {
     if (stopped_by_signal(snapshot, head))
         return true;
-    if (!snapshot->read_only && is_suspect(snapshot, head) &&
+    int64_t unread_ns = wake_fifo_unread_ns(snapshot->folder, head->id);
+    if (!snapshot->read_only && unread_ns > LATE_NS && is_suspect(snapshot, head) &&
         queue_file_is_due_for_search(&snapshot->queue_file))
         ping_all(snapshot);
-    return stopped_by_silence(snapshot, head->id);
+    return unread_ns > patience_ns(snapshot);
 }
 
 bool stopped_search_goes_on(struct snapshot *snapshot)

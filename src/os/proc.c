@@ -55,12 +55,27 @@ struct process proc_describe(pid_t pid)
     return process;
 }
 
-bool proc_is_stopped(pid_t pid)
+static bool read_stopped(pid_t pid, pid_t *parent)
 {
     char line[96];
     read_text_file(word_of("/proc/%d/stat", pid).text, line, sizeof line);
+    /* The line goes on ") STATE PARENT". */
     const char *name_end = strrchr(line, ')');
-    return name_end && text_starts_with(name_end, ") T");
+    if (!name_end || strlen(name_end) < strlen(") T 1"))
+        return false;
+    *parent = (pid_t)strtol(name_end + 3, NULL, 10);
+    return name_end[2] == 'T';
+}
+
+bool proc_is_stopped(pid_t pid)
+{
+    return read_stopped(pid, &(pid_t){0});
+}
+
+bool proc_or_parent_is_stopped(pid_t pid)
+{
+    pid_t parent = 0;
+    return read_stopped(pid, &parent) || (parent && proc_is_stopped(parent));
 }
 
 /* Whether any entry of a file in the process's folder has the text: at its start, or anywhere. */
@@ -134,10 +149,11 @@ bool proc_host_memory(int64_t *total_bytes, int64_t *available_bytes)
     return *total_bytes >= 0 && *available_bytes >= 0;
 }
 
+/* A namespace's link reads "pid:[INODE]". Following it would make the kernel set up that inode. */
 static uint64_t inode_of(const char *path)
 {
-    struct stat status;
-    return stat(path, &status) == 0 ? status.st_ino : 0;
+    char link[64] = "";
+    return readlink(path, link, sizeof link - 1) > 0 ? (uint64_t)number_after(link, "[") : 0;
 }
 
 /* Asked once in each process: a process cannot leave its PID namespace. */

@@ -29,6 +29,7 @@ static inline bool process_may_belong_to(const struct process *process, uid_t ui
 
 struct process proc_describe(pid_t pid);
 bool proc_is_stopped(pid_t pid);
+bool proc_or_parent_is_stopped(pid_t pid);
 bool proc_was_started_with(pid_t pid, const char *prefix); /* such as "NAME=" */
 bool proc_has_mapped(pid_t pid, const char *file);         /* any part of its path */
 
