@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 
 #define NAME "board"
@@ -141,7 +142,8 @@ void queue_file_close(struct queue_file *queue_file)
     queue_file->locked = false;
     close_fd(&queue_file->fd);
     close_fd(&queue_file->index_fd);
-    free(queue_file->summaries);
+    if (queue_file->summaries)
+        munmap(queue_file->summaries, queue_file->index_size);
     queue_file->summaries = NULL;
     free(queue_file->tickets);
     queue_file->tickets = NULL;
@@ -151,9 +153,13 @@ void queue_file_close(struct queue_file *queue_file)
 bool queue_file_load_index(struct queue_file *queue_file, const struct folder *folder)
 {
     size_t size = (size_t)queue_file->count * sizeof *queue_file->summaries;
-    queue_file->summaries = malloc(size);
-    if (!queue_file->summaries)
+    /* malloc would take a fault for each page, and every sleeping waiter would keep them. */
+    void *pages =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (pages == MAP_FAILED)
         return false;
+    queue_file->summaries = pages;
+    queue_file->index_size = size;
     queue_file->index_fd = open_file(folder, INDEX_NAME);
     ssize_t got = pread(queue_file->index_fd, queue_file->summaries, size, 0);
     size_t known = (size_t)MAX(got, 0) / sizeof *queue_file->summaries;

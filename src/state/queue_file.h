@@ -51,6 +51,7 @@ struct queue_file {
     uint64_t *tickets; /* in order of arrival */
     int count;
     struct ticket_summary *summaries; /* NULL unless loaded; void after queue_file_append */
+    size_t index_size;
 };
 
 /* Reads the file, under the lock if asked. The lock's holder may be frozen, so after a second
