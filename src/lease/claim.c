@@ -12,6 +12,11 @@
 #include <sys/file.h>
 #include <sys/timerfd.h>
 
+/* Requests that arrive together count as arriving in the order of their tickets. Otherwise a
+ * release would wake the first ticket's waiter, only for that one to find that it is another's
+ * turn. */
+#define SAME_MOMENT_NS (100 * MILLISECOND)
+
 static int folder_for(const struct lease *lease, const struct record *record)
 {
     return record->head.kind == RECORD_HELD ? lease->node.folder.held : lease->node.folder.live;
@@ -105,6 +110,8 @@ int claim_enqueue(struct lease *lease, struct snapshot *snapshot, int *place,
                     "tasks from one place in it",
                     MAX_WAITERS);
     }
+    if (lease->state == LEASE_NEW && now_ns() - lease->record.head.arrived_ns < SAME_MOMENT_NS)
+        lease->record.head.arrived_ns = now_ns();
     if (lease->record_fd < 0 || is_unlinked(lease->record_fd)) {
         int result = claim_publish(lease, &lease->record, error);
         if (result < 0)

@@ -5,6 +5,7 @@
 #include "driver/cuda.h"
 #include "lease/claim.h"
 #include "lease/held.h"
+#include "lease/hook_setup.h"
 #include "lease/idle_contexts.h"
 #include "lease/internal.h"
 #include "lease/measure.h"
@@ -216,6 +217,8 @@ int lease_ask(const struct gpulease_request *request, struct lease_options optio
     made->record_fd = made->events = made->fifo = made->timer = made->mps_fd = -1;
     arrive(made, request->id ? request->id : random_id());
 
+    /* Found now, so that it is not searched for under the queue's lock or during a hand-off. */
+    hook_path();
     int result = node_open(&made->node, &made->failure);
     if (result == 0)
         result = pool_check_time(request, &made->node.settings, &made->failure);

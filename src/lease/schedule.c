@@ -16,6 +16,8 @@
 #define SHORT_QUEUE 16
 #define LONGEST_DEFERRAL_NS (2 * SECOND)
 #define MOST_ROUNDS 8
+/* A waiter that was woken so recently is most likely only waiting for a CPU. */
+#define JUST_WOKEN_NS (20 * MILLISECOND)
 
 struct pass {
     struct lease *lease;
@@ -348,7 +350,8 @@ static void plan_for_others(struct lease *lease, struct snapshot *snapshot)
         plan_wakeups(&(struct pass){.lease = lease}, snapshot, NULL);
 }
 
-/* Returns true if it has chosen `front` without the rules, and others far behind rely on it. */
+/* Returns true if it has chosen `front` without the rules, and it matters whether that is stopped.
+ */
 static bool plan_successors(struct lease *lease, struct record_head *front)
 {
     const struct record_head *head = &lease->record.head;
@@ -361,12 +364,14 @@ static bool plan_successors(struct lease *lease, struct record_head *front)
         return false;
     }
     /* With one class there is nobody else to choose, and that waiter's own pass does the rest. */
-    if (waiters_sole_front(&snapshot, front) &&
-        wake_fifo_is_empty(&lease->node.folder, front->id)) {
+    int64_t unread_ns = waiters_sole_front(&snapshot, front)
+                            ? wake_fifo_unread_ns(&lease->node.folder, front->id)
+                            : UNKNOWN;
+    if (unread_ns != UNKNOWN && unread_ns < JUST_WOKEN_NS) {
         plan_wakeup(lease, front->id, WAKEUP_SCHEDULE);
         int place =
             queue_file_find(&snapshot.queue_file, ticket_of(front->id, front->request_class));
-        return snapshot.queue_file.count - place > SHORT_QUEUE;
+        return unread_ns || snapshot.queue_file.count - place > SHORT_QUEUE;
     }
     plan_for_others(lease, &snapshot);
     return false;

@@ -257,9 +257,15 @@ static bool is_stopped(struct snapshot *snapshot, const struct queue_entry *entr
 static bool find_unresponsive(struct snapshot *snapshot, const struct queue_entry *self)
 {
     int before = snapshot->stopped_count;
+    /* Those ahead were checked when they were woken, and cost nothing to one that gets its fill. */
+    const struct verdict *own = self && !snapshot->checks_pollers ? &self->waiter.verdict : NULL;
+    bool has_fill =
+        own && own->kind == VERDICT_START && gpuset_count(own->gpus) == self->waiter.terms.most;
     for (int i = 0; i < snapshot->world.waiter_count; i++) {
         struct queue_entry *entry = snapshot_waiter(snapshot, i);
         const struct verdict *verdict = &entry->waiter.verdict;
+        if (has_fill && verdict->kind == VERDICT_START && verdict->turn < own->turn)
+            continue;
         if (entry == self || entry->is_responsive || entry->waiter.unresponsive ||
             !(verdict->kind == VERDICT_START || verdict->polls || snapshot->stopped_count))
             continue;

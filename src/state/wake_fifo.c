@@ -59,19 +59,12 @@ void wake_fifo_send(const struct folder *folder, uint64_t id, enum wakeup wakeup
         (void)!write(fd, &(char){(char)wakeup}, 1);
 }
 
-bool wake_fifo_is_empty(const struct folder *folder, uint64_t id)
-{
-    struct stat status;
-    auto_close int fd = open_fifo(folder, id, &status);
-    return fd >= 0 && !unread_bytes(fd);
-}
-
 int64_t wake_fifo_unread_ns(const struct folder *folder, uint64_t id)
 {
     struct stat status;
     auto_close int fd = open_fifo(folder, id, &status);
     if (fd < 0 || !unread_bytes(fd))
-        return 0;
+        return fd < 0 ? UNKNOWN : 0;
     double sent_s = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec / SECOND;
     double age_ns = (double)clock_ns(CLOCK_REALTIME) - sent_s * SECOND;
     /* A time in the future, after the clock was set back, must not pass for recent for ever. */

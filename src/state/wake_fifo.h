@@ -20,7 +20,5 @@ enum wakeup wake_fifo_drain(int fd);
 
 void wake_fifo_send(const struct folder *folder, uint64_t id, enum wakeup wakeup);
 
-bool wake_fifo_is_empty(const struct folder *folder, uint64_t id);
-
-/* For how long a wakeup has lain unread; 0 if there is none. */
+/* For how long a wakeup has lain unread; 0 if there is none, and UNKNOWN if there is no FIFO. */
 int64_t wake_fifo_unread_ns(const struct folder *folder, uint64_t id);
