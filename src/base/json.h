@@ -1,6 +1,7 @@
 /* gpulease's conventions in JSON: text is cleaned, and the unknown is null. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/units.h"
 
 #include <jansson.h>
@@ -16,6 +17,12 @@ static inline void json_put(json_t *object, const char *key, json_t *value)
 static inline json_t *json_known(int64_t number)
 {
     return number == UNKNOWN ? json_null() : json_integer(number);
+}
+
+/* A time of now_ns's clock, in milliseconds since 1970. NEVER is null. */
+static inline json_t *json_moment(int64_t time_ns)
+{
+    return time_ns == NEVER ? json_null() : json_integer(epoch_ms(time_ns));
 }
 
 /* Empty text is null. */

@@ -1,6 +1,5 @@
 #include "base/units.h"
 
-#include "base/clock.h"
 #include "base/hash.h"
 
 #include <ctype.h>
@@ -9,7 +8,6 @@
 #include <sys/random.h>
 
 #define LARGEST_SIZE (1024 * 1024 * GIB)
-#define LONGEST_DURATION (3650 * DAY)
 
 struct unit {
     const char *names;
@@ -160,12 +158,46 @@ int parse_percent(const char *what, const char *text, int32_t *ppm, struct gpule
     return 0;
 }
 
+/* Reads H:MM:SS, or Slurm's D-H, D-H:MM or D-H:MM:SS. */
+static int read_clock(const char *what, const char *text, double *total,
+                      struct gpulease_error *error)
+{
+    static const int64_t factors[] = {DAY, HOUR, MINUTE, SECOND};
+    const char *rest = skip_space(text);
+    int first = strchr(text, '-') ? 0 : 1, place = first;
+    long numbers[LENGTH(factors)] = {0};
+    bool is_valid = true;
+    for (;; place++, rest++) {
+        char *end;
+        numbers[place] = strtol(rest, &end, 10);
+        is_valid &= isdigit((unsigned char)*rest) &&
+                    (place == first || numbers[place] < factors[place - 1] / factors[place]);
+        *total += (double)numbers[place] * (double)factors[place];
+        rest = end;
+        if (place == LENGTH(factors) - 1 || *rest != (place ? ':' : '-'))
+            break;
+    }
+    if (!*skip_space(rest) && first == 1 && place == 2 && isdigit((unsigned char)rest[-1]))
+        return fail(error, GPULEASE_INVALID, "%s: '%.64s' is ambiguous; write %ldh%ldm or %ldm%lds",
+                    what, text, numbers[1], numbers[2], numbers[1], numbers[2]);
+    if (!is_valid || *skip_space(rest))
+        return fail(error, GPULEASE_INVALID,
+                    "%s: '%.64s' is not a duration; write 1h30m, 1:30:00 or 2-12:00:00", what,
+                    text);
+    return 0;
+}
+
 int parse_duration(const char *what, const char *text, int64_t bare_unit_ns, int64_t *ns,
                    struct gpulease_error *error)
 {
     const char *rest = text;
     double number, total = 0;
-    if (read_decimal(&rest, &number) && !*rest) {
+    bool is_numeric = read_decimal(&rest, &number);
+    if (is_numeric && (*rest == ':' || *rest == '-')) {
+        int result = read_clock(what, text, &total, error);
+        if (result < 0)
+            return result;
+    } else if (is_numeric && !*rest) {
         if (number > 0 && !bare_unit_ns)
             return fail(error, GPULEASE_INVALID, "%s: '%.64s' has no unit; add s, m, h or d", what,
                         text);

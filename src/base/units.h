@@ -2,7 +2,10 @@
  * `what` names the option or key in messages. No parser depends on the locale. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/text.h"
+
+#define LONGEST_DURATION (3650 * DAY)
 
 int parse_integer(const char *what, const char *text, int least, int most, int *value,
                   struct gpulease_error *error);
@@ -16,7 +19,8 @@ int parse_size(const char *what, const char *text, int64_t *bytes, struct gpulea
 /* "25%", in parts per million. */
 int parse_percent(const char *what, const char *text, int32_t *ppm, struct gpulease_error *error);
 
-/* "90s", "1h30m", "2 days". A bare number counts in bare_unit_ns; if that is 0, it must be 0. */
+/* "90s", "1h30m", "2 days", "1:30:00", "2-12:00:00". A bare number counts in bare_unit_ns; if that
+ * is 0, it must be 0. */
 int parse_duration(const char *what, const char *text, int64_t bare_unit_ns, int64_t *ns,
                    struct gpulease_error *error);
 

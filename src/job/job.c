@@ -15,8 +15,9 @@ int job_start(struct keeper *keeper, gpuset gpus, const struct launch *launch)
     machine_uuids(&grant->machine, gpus, uuids);
     grant_variables(grant, gpus, &variables);
     variables_add_all(&variables, launch->variables);
-    auto_free char **argv =
-        arguments_expand(launch->argv, (const char *[]){"@UUIDS@", uuids, NULL});
+    struct word port = word_of("%d", grant->port);
+    auto_free char **argv = arguments_expand(
+        launch->argv, (const char *[]){"@UUIDS@", uuids, "@PORT@", port.text, NULL});
     if (!argv)
         return status_of_exit(complain("out of memory"));
     return keeper_spawn(keeper, &(struct launch){argv, &variables, launch->stdio, launch->cpus});

@@ -8,7 +8,8 @@
 int job_run(struct keeper *keeper, const struct gpulease_request *request,
             const struct launch *launch);
 
-/* Starts the command on some of the held lease's GPUs, with @UUIDS@ replaced. As keeper_spawn. */
+/* Starts the command on some of the held lease's GPUs, with @UUIDS@ and @PORT@ replaced. As
+ * keeper_spawn. */
 int job_start(struct keeper *keeper, gpuset gpus, const struct launch *launch);
 
 /* Given the status so far: waits for the workers and what they leave, and releases. */

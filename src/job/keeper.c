@@ -159,6 +159,8 @@ void keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
     keeper->options.is_accepted |= result == 0;
     if (result == 0 && lease_warning(keeper->lease))
         say("%s", lease_warning(keeper->lease));
+    if (result == 0 && keeper->options.on_ask)
+        keeper->options.on_ask(keeper->lease, keeper->options.context);
     keeper->said = SAID_NOTHING;
     follow_lease(keeper, result, &error);
 }

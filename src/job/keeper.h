@@ -27,6 +27,8 @@ struct keeper_options {
     /* The request is known to be sound, so the keeper waits out a failing driver or a lost GPU. It
      * sets this itself once a request of its own has been queued, granted or checked. */
     bool is_accepted;
+    /* Called once a request has been queued or granted. May be NULL. */
+    void (*on_ask)(struct lease *lease, void *context);
 };
 
 enum keeper_state {

@@ -1,5 +1,6 @@
 #include "job/late.h"
 
+#include "base/arguments.h"
 #include "base/units.h"
 #include "job/late_link.h"
 #include "job/late_setup.h"
@@ -7,6 +8,7 @@
 #include "job/say.h"
 #include "lease/hook_setup.h"
 #include "lease/pool.h"
+#include "lease/port.h"
 #include "os/channel.h"
 #include "os/signals.h"
 
@@ -149,10 +151,20 @@ int late_run(struct keeper *keeper, const struct gpulease_request *request,
     struct late_job job = {keeper, *request, .fds = {readable(-1)}};
     auto_variables struct variables variables = {0};
     job.request.id = request->id ? request->id : random_id();
-    int status = prepare(&job, launch, &variables)
-                     ? keeper_spawn(keeper, &(struct launch){launch->argv, &variables,
-                                                             launch->stdio, launch->cpus})
-                     : keeper_wait(keeper);
+    /* The job needs its port before it has a lease, so the keeper holds that meanwhile. */
+    auto_folder struct folder folder = FOLDER_CLOSED;
+    folder_open(&folder, NULL);
+    job.request.port = port_take(&folder, job.request.id);
+    struct word port = word_of("%d", job.request.port);
+    variables_set(&variables, PORT_VARIABLE, port.text);
+    auto_free char **argv =
+        arguments_expand(launch->argv, (const char *[]){"@PORT@", port.text, NULL});
+    if (!argv)
+        return status_of_exit(complain("out of memory"));
+    int status =
+        prepare(&job, launch, &variables)
+            ? keeper_spawn(keeper, &(struct launch){argv, &variables, launch->stdio, launch->cpus})
+            : keeper_wait(keeper);
     while (keeper_workers(keeper)->running)
         step(&job, inspect_if_due(&job));
     status = job.refusal ? job.refusal : status ? status : keeper_workers(keeper)->status;

@@ -1,9 +1,10 @@
 #include "lease/claim.h"
 
 #include "base/units.h"
-#include "lease/control.h"
+#include "lease/change.h"
 #include "lease/hook_setup.h"
 #include "lease/internal.h"
+#include "lease/port.h"
 #include "lease/waiters.h"
 #include "policy/freshness.h"
 #include "state/gpu_lock.h"
@@ -55,6 +56,8 @@ enum record_health claim_check_record(struct lease *lease)
         return RECORD_CANCELLED;
     if (status.st_nlink == 0)
         return RECORD_REMOVED;
+    if (control_has(status.st_mode, CONTROL_SET))
+        lease_take_change(lease);
     record_repair(lease->record_fd, &lease->record);
     return RECORD_IN_PLACE;
 }
@@ -127,7 +130,7 @@ int claim_enqueue(struct lease *lease, struct snapshot *snapshot, int *place,
 static void write_claim(const struct lease *lease, const struct snapshot *snapshot, gpuset gpus,
                         struct record *claim)
 {
-    int64_t time_ns = MIN(lease->request.time_ns, lease->node.settings.max_time_ns);
+    int64_t time_ns = lease_time_limit_ns(lease);
     claim->head = lease->record.head;
     claim->head.kind = RECORD_HELD;
     if (lease->options.purpose != FOR_ORDINALS && !lease->request.no_hook && *hook_path())
@@ -211,6 +214,10 @@ int claim_gpus(struct lease *lease, struct snapshot *snapshot, gpuset gpus,
     lease->record.head = claim.head;
     memcpy(lease->record.gpus, claim.gpus, (size_t)claim.head.gpu_count * sizeof *claim.gpus);
     lease->grant = make_grant(lease, machine, gpus);
+    if (lease->request.port)
+        lease->grant.port = port_join(&lease->node.folder, lease->request.port);
+    else if (lease->options.purpose != FOR_ORDINALS)
+        lease->grant.port = port_take(&lease->node.folder, claim.head.id);
     lease_set_state(lease, LEASE_HELD);
     return 0;
 }

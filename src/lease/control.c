@@ -17,6 +17,7 @@ struct control control_open(const struct folder *folder, uint64_t id)
         const struct record_head *head = &record.head;
         if (record_read(folders[i], id, &record, &control.file) == RECORD_LIVE &&
             head->kind != RECORD_IDLE) {
+            control.head = *head;
             control.pid = record_is_local(head) ? head->pid : 0;
             control.recipient =
                 head->flags & RECORD_HAS_KEEPER ? RECIPIENT_KEEPER : RECIPIENT_PROGRAM;
@@ -44,7 +45,10 @@ static void wake_keeper(const struct lock_holder *holder, void *context)
 
 bool control_send(const struct control *control, enum control_request request)
 {
-    return fchmod(control->file.fd, (control->file.mode & 0777) | request) == 0;
+    /* Another request may have been made since the record was opened. */
+    struct stat status;
+    return fstat(control->file.fd, &status) == 0 &&
+           fchmod(control->file.fd, (status.st_mode & 0777) | request) == 0;
 }
 
 void control_wake(const struct folder *folder, const struct control *control)

@@ -10,7 +10,8 @@
 #include "state/record.h"
 
 enum control_request {
-    CONTROL_CANCEL = S_IXUSR
+    CONTROL_CANCEL = S_IXUSR,
+    CONTROL_SET = S_IXOTH, /* change.h; it stays set */
 };
 
 /* The sender's end. */
@@ -19,11 +20,12 @@ struct control {
         RECIPIENT_NONE, /* there is no such waiter or lease */
         RECIPIENT_WAITER,
         RECIPIENT_KEEPER,  /* which may have been killed since */
-        RECIPIENT_PROGRAM, /* a holder through the library, which does not listen */
+        RECIPIENT_PROGRAM, /* a holder through the library, which listens only for changes */
     } recipient;
     uint64_t id;
     pid_t pid; /* what the record claims; 0 if that is another container's */
     struct record_file file;
+    struct record_head head;
 };
 
 #define auto_control __attribute__((cleanup(control_close)))

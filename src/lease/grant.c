@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "lease/hook_setup.h"
+#include "lease/port.h"
 #include "policy/visible.h"
 
 #include <inttypes.h>
@@ -112,6 +113,7 @@ void grant_variables(const struct grant *grant, gpuset gpus, struct variables *v
     put_visible(grant, gpus, uuids, variables);
     variables_put(variables, "GPULEASE_ID=%s", id_text(grant->id).text);
     variables_put(variables, "GPULEASE_UUIDS=%s", uuids);
+    variables_set(variables, PORT_VARIABLE, grant->port ? word_of("%d", grant->port).text : NULL);
     memory_variables(&grant->terms, grant->parent, &grant->machine, gpus, variables);
     if (*grant->mps_folder.text)
         put_mps(grant, gpus, variables);

@@ -17,6 +17,7 @@ struct grant {
     int64_t arrived_ns, started_ns;
     int64_t ends_ns;        /* may be NEVER */
     struct word mps_folder; /* "" without MPS */
+    int port;               /* port.h; 0 if it has none */
 };
 
 /* The variables that restrict a job to some of the grant's GPUs. */

@@ -12,9 +12,8 @@
 struct lease_fds lease_fds(const struct lease *lease)
 {
     const struct folder *folder = &lease->node.folder;
-    /* The GPU locks on either outlast the folder, and those on the driver's file reach further. */
-    int outer = folder->driver >= 0 ? folder->driver : folder->parent;
-    return (struct lease_fds){{lease->record_fd, folder->root, outer, lease->mps_fd}};
+    return (struct lease_fds){
+        {lease->record_fd, folder->root, folder_outermost(folder), lease->mps_fd}};
 }
 
 bool lease_maintain(struct lease *lease)

@@ -50,5 +50,14 @@ struct lease {
 
 void lease_set_state(struct lease *lease, enum lease_state state);
 
+/* Of a waiter of this process, whose record lists its pool. */
+uint64_t lease_request_class(const struct record *record);
+
+/* The request's, within the settings; may be NEVER. */
+static inline int64_t lease_time_limit_ns(const struct lease *lease)
+{
+    return MIN(lease->request.time_ns, lease->node.settings.max_time_ns);
+}
+
 /* Fails with the reason for which it was still waiting. */
 int lease_fail_timeout(const struct lease *lease, struct gpulease_error *error);

@@ -10,6 +10,7 @@
 #include "lease/internal.h"
 #include "lease/measure.h"
 #include "lease/mps.h"
+#include "lease/outlook.h"
 #include "lease/pool.h"
 #include "lease/schedule.h"
 #include "lease/trouble.h"
@@ -45,7 +46,7 @@ static void arrive(struct lease *lease, uint64_t id)
         .id = id,
         .parent = request_parent(request),
         .kind = RECORD_WAITING,
-        .flags = flags[lease->options.purpose],
+        .flags = flags[lease->options.purpose] | RECORD_TAKES_CHANGES,
         .terms = request->terms,
         .arrived_ns = now,
         .ends_ns = NEVER,
@@ -72,21 +73,31 @@ static gpuset find_contexts(const struct lease *lease)
     return contexts;
 }
 
+uint64_t lease_request_class(const struct record *record)
+{
+    const struct record_head *head = &record->head;
+    uint64_t class =
+        hash_bytes(proc_driver_view() ^ head->parent, &head->terms, sizeof head->terms);
+    uid_t who[] = {geteuid(), 0};
+    for (int i = 0; i < head->gpu_count; i++) {
+        class = hash_text(class, record->gpus[i].uuid);
+        who[1] = record->gpus[i].has_context ? (uid_t)head->pid : who[1];
+    }
+    return hash_bytes(class, who, sizeof who);
+}
+
 static void write_pool(struct lease *lease, gpuset pool, const struct order *order)
 {
     struct record_head *head = &lease->record.head;
     gpuset contexts = find_contexts(lease);
-    uint64_t class =
-        hash_bytes(proc_driver_view() ^ head->parent, &head->terms, sizeof head->terms);
+    head->ends_ns = lease_time_limit_ns(lease);
     head->gpu_count = 0;
     for_each_gpu(g, pool) {
         struct record_gpu *listed = record_add_gpu(&lease->record, &lease->node.reading->gpus[g]);
         listed->has_context = gpuset_has(contexts, g);
         listed->ordinal = order_find(order, g);
-        class = hash_text(class, listed->uuid);
     }
-    uid_t who[] = {geteuid(), pool & contexts ? (uid_t)head->pid : 0};
-    head->request_class = hash_bytes(class, who, sizeof who);
+    head->request_class = lease_request_class(&lease->record);
 }
 
 static int find_pool(struct lease *lease, struct gpulease_error *error)
@@ -171,6 +182,7 @@ static int conclude(struct lease *lease, int result, struct gpulease_error *erro
         return lease_fail(lease, &lease->failure, error);
     if (lease->state == LEASE_WAITING) {
         lease->options.is_accepted = true;
+        outlook_publish(lease);
         set_timer(lease, lease->next_pass_ns);
         schedule_send_wakeups(lease);
     }

@@ -41,6 +41,7 @@ struct lease_options {
 /* What a waiter learned in its last scheduling pass. */
 struct wait_status {
     char reason[320];
+    int64_t starts_by_ns; /* latest_start.h; may be NEVER */
     bool is_error;      /* the reason is a failure that may pass, and the waiter keeps its place */
     bool polls;         /* it is first in line for some GPU */
     bool blocks_itself; /* only the calling thread's own leases could make room for it */

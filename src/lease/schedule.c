@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "lease/claim.h"
 #include "lease/internal.h"
+#include "lease/outlook.h"
 #include "lease/pool.h"
 #include "lease/stopped.h"
 #include "lease/trouble.h"
@@ -192,6 +193,7 @@ static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const st
     struct record_head *head = &lease->record.head;
     struct wait_status *status = &lease->status;
     explain_verdict(&snapshot->world, self, status->reason, sizeof status->reason);
+    outlook_update(snapshot, self, status);
     if (lease->options.purpose != FOR_JOB && waits_for_sibling(snapshot, self))
         text_append(status->reason, sizeof status->reason,
                     "; sibling processes hold GPUs through use() until they exit, so the workers "

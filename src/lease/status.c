@@ -3,6 +3,7 @@
 #include "lease/attribution.h"
 #include "lease/index_drain.h"
 #include "lease/node.h"
+#include "lease/outlook.h"
 #include "lease/waiters.h"
 #include "policy/explain.h"
 #include "policy/fit.h"
@@ -255,8 +256,7 @@ static json_t *describe_lease(const struct snapshot *snapshot, int lease)
     json_put(object, "cancelled", json_boolean(entry->cancelled));
     json_put(object, "pid", json_known(record_is_local(head) ? head->pid : UNKNOWN));
     json_put(object, "started_ms", json_integer(epoch_ms(head->started_ns)));
-    json_put(object, "ends_ms",
-             json_known(head->ends_ns > INT64_MAX / 2 ? UNKNOWN : epoch_ms(head->ends_ns)));
+    json_put(object, "ends_ms", json_moment(head->ends_ns));
     json_put(object, "note", json_text(head->note));
     put_usage(object, snapshot, lease);
     return object;
@@ -294,6 +294,7 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
     const struct waiter *waiter = &entry->waiter;
     char reason[320];
     explain_verdict(&snapshot->world, waiter, reason, sizeof reason);
+    int64_t start_ns = outlook_explain(snapshot, entry, reason, sizeof reason);
     struct gpu unknown = {.usable_bytes = UNKNOWN};
     json_t *object =
         describe_request(&entry->head, waiter->uid,
@@ -302,6 +303,7 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
     json_put(object, "behind", json_integer(waiter->verdict.behind));
     json_put(object, "priority", json_integer(waiter->terms.priority));
     json_put(object, "reason", json_string(reason));
+    json_put(object, "starts_by_ms", json_moment(start_ns));
     return object;
 }
 

@@ -220,7 +220,7 @@ static int load_fronts(struct snapshot *snapshot, const struct queue_entry *self
     return 0;
 }
 
-static int load_all(struct snapshot *snapshot)
+int waiters_load_all(struct snapshot *snapshot)
 {
     struct queue_entry *entry;
     for (int i = 0; i < snapshot->queue_file.count; i++)
@@ -298,7 +298,7 @@ int waiters_decide(struct snapshot *snapshot, const struct queue_entry *self,
                    struct gpulease_error *error)
 {
     if (!snapshot->has_queue &&
-        (snapshot->read_only ? load_all(snapshot) : load_fronts(snapshot, self)) < 0)
+        (snapshot->read_only ? waiters_load_all(snapshot) : load_fronts(snapshot, self)) < 0)
         return folder_fail(snapshot->folder, "read", error);
     snapshot->has_queue = true;
     /* Each round finds a stopped waiter or loads one more, unless the index is forged. */

@@ -15,6 +15,9 @@ struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *
 int waiters_decide(struct snapshot *snapshot, const struct queue_entry *self,
                    struct gpulease_error *error);
 
+/* Reads the rest of the queue, and gives no verdicts. Returns -1 on failure. */
+int waiters_load_all(struct snapshot *snapshot);
+
 /* Leaves this waiter and the rest of its class out of the decision. */
 void waiters_skip_class(struct snapshot *snapshot, const struct queue_entry *entry);
 

@@ -65,6 +65,7 @@ static void *watch(void *unused)
         for (struct gpulease *handle = held; handle; handle = handle->next) {
             int64_t now = now_ns(), age_ns = now - lease_grant(handle->lease)->started_ns;
             lease_touch(handle->lease);
+            time_limit_follow_changes(&handle->limit, handle->lease);
             int64_t due_ns =
                 time_limit_enforce(&handle->limit, handle->lease, handle->purpose == FOR_USE);
             int64_t pause_ns = MIN(MAX(age_ns / 20, SHORTEST_PAUSE_NS), LONGEST_PAUSE_NS);

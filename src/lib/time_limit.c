@@ -1,6 +1,7 @@
 #include "lib/time_limit.h"
 
 #include "base/units.h"
+#include "lease/change.h"
 #include "lease/held.h"
 
 #include <poll.h>
@@ -26,6 +27,15 @@ void time_limit_stop(struct time_limit *limit)
     if (limit->is_set)
         timer_delete(limit->timer);
     limit->is_set = false;
+}
+
+void time_limit_follow_changes(struct time_limit *limit, struct lease *lease)
+{
+    if (limit->has_run_out || !lease_take_change(lease))
+        return;
+    time_limit_stop(limit);
+    if (lease_grant(lease)->ends_ns != NEVER)
+        time_limit_start(limit, lease, NULL);
 }
 
 /* Neither the lock of stdio nor a full pipe may hold up the signal. */

@@ -13,6 +13,9 @@ int time_limit_start(struct time_limit *limit, const struct lease *lease,
                      struct gpulease_error *error);
 void time_limit_stop(struct time_limit *limit);
 
+/* Takes what `gpulease set` has sent, unless time has run out. */
+void time_limit_follow_changes(struct time_limit *limit, struct lease *lease);
+
 /* Sends the signal that is due, if any. Returns when to call it again. */
 int64_t time_limit_enforce(struct time_limit *limit, struct lease *lease, bool with_descendants);
 

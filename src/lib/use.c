@@ -1,7 +1,9 @@
 #include "lib/use.h"
 
 #include "base/hash.h"
+#include "base/units.h"
 #include "driver/cuda.h"
+#include "lease/port.h"
 
 /* A worker that Python spawns runs its parent's script again, use() and all. It is part of the same
  * job, and must not queue behind its siblings for what the job already has. */
@@ -57,8 +59,12 @@ uint64_t use_join_if_repeated(struct gpulease_request *request)
     uint64_t key =
         hash_text(hash_bytes(0, &request->terms, sizeof request->terms), request->on) | 1;
     const char *id = getenv("GPULEASE_ID"), *used = getenv(USED_VARIABLE);
-    if (id && used && strcmp(used, used_value(id, key).text) == 0)
-        request->terms = (struct terms){.least = ALL_GPUS, .most = ALL_GPUS, .share = true};
+    if (!id || !used || strcmp(used, used_value(id, key).text) != 0)
+        return key;
+    request->terms = (struct terms){.least = ALL_GPUS, .most = ALL_GPUS, .share = true};
+    const char *port = getenv(PORT_VARIABLE);
+    if (port)
+        parse_integer(PORT_VARIABLE, port, 1, UINT16_MAX, &request->port, NULL);
     return key;
 }
 

@@ -37,6 +37,7 @@ struct gpulease_request {
     uint64_t id;     /* the id to take; 0: a new one */
     uint64_t parent; /* the lease to nest in, which must be live; 0: GPULEASE_ID's, if any */
     bool is_split;   /* each process of the job gets GPUs of its own */
+    int port;        /* the one that its job has already; 0: a new one */
     pid_t adopt;     /* whose GPU use is this lease's; 0: the caller's */
 };
 

@@ -149,9 +149,16 @@ static int split_by_pool(struct member *member, struct gpulease_error *error)
     return result < 0 ? result : regroup(member, &own);
 }
 
-static struct message make_offer(const struct grant *job, const gpuset *sets, int ranks, int rank)
+static struct message make_offer(const struct member *member, const struct lease *lease,
+                                 const gpuset *sets, int rank)
 {
-    struct message message = {MESSAGE_OFFER, .offer = {job->id, job->parent, job->arrived_ns}};
+    int ranks = member->rendezvous.self.size;
+    const struct grant *job = lease_grant(lease);
+    struct message message = {MESSAGE_OFFER,
+                              .offer = {job->id, job->parent, job->arrived_ns, .port = job->port,
+                                        .time_ns = lease_request(lease)->time_ns}};
+    if (strcmp(lease_request(lease)->label, member->request.label) != 0)
+        text_copy(message.offer.label, LABEL_SIZE, lease_request(lease)->label);
     gpuset all = 0;
     for (int other = 0; other < ranks; other++) {
         all |= sets[other];
@@ -183,13 +190,13 @@ static int divide(const struct member *member, const struct rank_group *group,
 }
 
 /* One rank at a time, so that they neither crowd the state folder nor meet each other's claims. */
-static int distribute(struct member *member, const struct grant *job, const gpuset *sets,
+static int distribute(struct member *member, const struct lease *job, const gpuset *sets,
                       struct gpulease_error *error)
 {
     struct rendezvous *rendezvous = &member->rendezvous;
     int result = 0;
     for (int rank = 0; rank < rendezvous->self.size && result == 0; rank++) {
-        struct message message = make_offer(job, sets, rendezvous->self.size, rank);
+        struct message message = make_offer(member, job, sets, rank);
         if (rank == rendezvous->self.rank) {
             result = group_lease_part(member, &message.offer, error);
         } else {
@@ -220,7 +227,7 @@ static int lead(struct member *member, struct gpulease_error *error)
     if (result == 0)
         result = divide(member, &group, lease_grant(job), sets, error);
     if (result == 0)
-        result = distribute(member, lease_grant(job), sets, error);
+        result = distribute(member, job, sets, error);
     lease_end(job, NULL);
     if (result == 0)
         rendezvous_send_all(rendezvous, &(struct message){.kind = MESSAGE_START});

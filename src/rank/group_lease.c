@@ -83,6 +83,10 @@ static struct gpulease_request request_part(const struct member *member, const s
                                 .vram_ppm = whole->vram_ppm / offer->sharers,
                                 .vram_bytes = whole->vram_bytes / offer->sharers};
     part.parent = offer->job;
+    part.port = offer->port;
+    part.time_ns = offer->time_ns;
+    if (*offer->label)
+        text_copy(part.label, sizeof part.label, offer->label);
     part.wait_ns = member->rendezvous.timeout_ns;
     return part;
 }

@@ -35,6 +35,10 @@ struct offer {
     int32_t sharers;      /* how many ranks get these GPUs */
     int32_t sharer_place; /* which of them this is */
     char own[UUID_LIST_SIZE], all[UUID_LIST_SIZE];
+    int32_t port;
+    /* `set` may have changed these while the job waited. The label is empty if it has not. */
+    int64_t time_ns;
+    char label[LABEL_SIZE];
 };
 
 struct message {

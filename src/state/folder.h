@@ -31,6 +31,12 @@ struct folder {
 
 const char *folder_path(void);
 
+/* Locks on either file outlast the folder, and those on the driver's reach other folders too. */
+static inline int folder_outermost(const struct folder *folder)
+{
+    return folder->driver >= 0 ? folder->driver : folder->parent;
+}
+
 /* Opens the folder, and makes what is missing. Called again, it repairs a wiped folder. */
 int folder_open(struct folder *folder, struct gpulease_error *error);
 void folder_close(struct folder *folder);

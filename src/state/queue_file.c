@@ -216,12 +216,18 @@ int queue_file_find(const struct queue_file *queue_file, uint64_t ticket)
     return -1;
 }
 
-/* Squeezes out the gaps once they outnumber the tickets. Returns how many are waiting. */
-static int compact(struct queue_file *queue_file)
+int queue_file_count_waiters(const struct queue_file *queue_file)
 {
     int waiting = 0;
     for (int i = 0; i < queue_file->count; i++)
         waiting += queue_file->tickets[i] != 0;
+    return waiting;
+}
+
+/* Squeezes out the gaps once they outnumber the tickets. Returns how many are waiting. */
+static int compact(struct queue_file *queue_file)
+{
+    int waiting = queue_file_count_waiters(queue_file);
     if (!queue_file->locked || queue_file->count < 2 * waiting + 64)
         return waiting;
     for (int from = 0, to = 0; from < queue_file->count; from++)
@@ -247,8 +253,13 @@ bool queue_file_append(struct queue_file *queue_file, uint64_t ticket)
 
 void queue_file_remove(struct queue_file *queue_file, uint64_t ticket)
 {
-    for (int i; (i = queue_file_find(queue_file, ticket)) >= 0;) {
-        queue_file->tickets[i] = 0;
+    queue_file_replace(queue_file, ticket, 0);
+}
+
+void queue_file_replace(struct queue_file *queue_file, uint64_t ticket, uint64_t replacement)
+{
+    for (int i; ticket != replacement && (i = queue_file_find(queue_file, ticket)) >= 0;) {
+        queue_file->tickets[i] = replacement;
         /* Without the lock, the place may be someone else's by now. */
         if (queue_file->locked)
             write_at(queue_file->fd, &queue_file->tickets[i], sizeof ticket,

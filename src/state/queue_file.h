@@ -73,11 +73,13 @@ bool queue_file_is_due_for_sweep(struct queue_file *queue_file);
 bool queue_file_is_due_for_search(struct queue_file *queue_file);
 
 bool queue_file_has_waiters(const struct queue_file *queue_file);
+int queue_file_count_waiters(const struct queue_file *queue_file);
 int queue_file_find(const struct queue_file *queue_file, uint64_t ticket); /* its place, or -1 */
 
 /* Fails with errno; E2BIG means that MAX_WAITERS are waiting. */
 bool queue_file_append(struct queue_file *queue_file, uint64_t ticket);
 void queue_file_remove(struct queue_file *queue_file, uint64_t ticket);
+void queue_file_replace(struct queue_file *queue_file, uint64_t ticket, uint64_t replacement);
 
 struct gpu_notes queue_file_notes(const struct queue_file *queue_file, const char *uuid);
 void queue_file_note_dirty(struct queue_file *queue_file, const char *uuid);

@@ -23,6 +23,8 @@ enum record_flags {
     RECORD_TIMED_OUT = 16,        /* its holder has been sent SIGTERM for the time limit */
     RECORD_HAS_HOOK = 32,         /* its processes are given the hook */
     RECORD_LASTS_UNTIL_EXIT = 64, /* use() took it, so it lasts until its process ends */
+
+    RECORD_TAKES_CHANGES = 1 << 16, /* it answers CONTROL_SET, which version 0.1 does not */
 };
 
 struct record_head {
@@ -34,7 +36,7 @@ struct record_head {
     struct terms terms;
     struct reservation reservation;
     int64_t arrived_ns, started_ns;
-    int64_t ends_ns; /* may be NEVER */
+    int64_t ends_ns; /* may be NEVER; a waiter has its time limit here, and started_ns 0 */
     uint64_t pid_namespace;
     int32_t pid; /* this process and its descendants are the job. Never signalled */
     int32_t gpu_count;
@@ -101,6 +103,12 @@ void record_repair(int fd, struct record *record);
 static inline bool record_is_local(const struct record_head *head)
 {
     return head->pid_namespace == proc_pid_namespace();
+}
+
+/* The time limit of a waiter or a lease, or NEVER. */
+static inline int64_t record_limit_ns(const struct record_head *head)
+{
+    return head->ends_ns == NEVER ? NEVER : MAX(head->ends_ns - head->started_ns, 0);
 }
 
 void record_unlink(int dir, uint64_t id);

@@ -67,6 +67,12 @@ TEST(durations_add_their_parts)
         {"500ms", 500 * MILLISECOND},
         {"1.5h\r\n", 90 * MINUTE},
         {"3650d", 3650 * DAY},
+        {"1:30:00", 90 * MINUTE},
+        {" 00:00:05 ", 5 * SECOND},
+        {"48:00:00", 2 * DAY},
+        {"2-12:00:00", 60 * HOUR},
+        {"2-12:30", 60 * HOUR + 30 * MINUTE},
+        {"2-12", 60 * HOUR},
     };
     for_each_row(row, rows) {
         int64_t ns;
@@ -78,9 +84,23 @@ TEST(durations_add_their_parts)
 TEST(a_bad_duration_is_refused)
 {
     static const struct pair rows[] = {
-        {"30", "has no unit"},     {"", "not a duration"},        {"1h30", "not a duration"},
-        {"-1s", "not a duration"}, {"1:30:00", "not a duration"}, {"1,5h", "not a duration"},
-        {"h", "not a duration"},   {"inf", "not a duration"},     {"3651d", "limit of 3650d"},
+        {"30", "has no unit"},
+        {"", "not a duration"},
+        {"1h30", "not a duration"},
+        {"-1s", "not a duration"},
+        {"1:30", "write 1h30m or 1m30s"},
+        {"1:60:00", "not a duration"},
+        {"1-24", "not a duration"},
+        {"1::00", "not a duration"},
+        {"1:00:", "not a duration"},
+        {"1:00:00:00", "not a duration"},
+        {"1.5:00:00", "not a duration"},
+        {"1:-5:00", "not a duration"},
+        {"3651-0", "limit of 3650d"},
+        {"1,5h", "not a duration"},
+        {"h", "not a duration"},
+        {"inf", "not a duration"},
+        {"3651d", "limit of 3650d"},
     };
     for_each_row(row, rows) {
         int64_t ns;
