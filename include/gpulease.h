@@ -164,6 +164,15 @@ int gpulease_find_ordinal(const char *gpu, struct gpulease_error *error);
 int gpulease_status_json(char **json, struct gpulease_error *error);
 int gpulease_devices_json(char **json, struct gpulease_error *error);
 
+/* Any waiter, lease or job, by its id or a unique start of that. */
+
+/* The text of `gpulease status ID --json`; the caller frees it. */
+int gpulease_job_json(const char *id, char **json, struct gpulease_error *error);
+
+/* As `gpulease set`. `options` has names and values in turn, and then NULL:
+ * {"time", "8h", "label", "second try", NULL}. */
+int gpulease_job_set(const char *id, const char *const *options, struct gpulease_error *error);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

@@ -12,9 +12,10 @@ set_source_files_properties(driver/cuda.c PROPERTIES OBJECT_DEPENDS ${CMAKE_CURR
 
 # Everything behind gpulease.h, compiled once for the libraries, the hook, the command and the tests.
 file(GLOB library_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-     base/*.c os/*.c policy/*.c driver/*.c state/*.c lease/*.c lib/*.c rank/*.c)
-set(keeper_rank_sources rank/each.c rank/output_mux.c rank/worker.c)
-list(REMOVE_ITEM library_sources driver/cuda_lister.c ${keeper_rank_sources})
+     base/*.c os/*.c policy/*.c driver/*.c state/*.c lease/*.c lib/*.c rank/*.c detach/*.c)
+set(keeper_sources rank/each.c rank/output_mux.c rank/worker.c
+                   detach/cancel.c detach/detach.c detach/detached_keeper.c)
+list(REMOVE_ITEM library_sources driver/cuda_lister.c ${keeper_sources})
 add_library(gpulease_objects OBJECT ${library_sources})
 target_include_directories(gpulease_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(gpulease_objects PRIVATE GPULEASE_VERSION="${PROJECT_VERSION}")
@@ -45,8 +46,8 @@ foreach(target gpulease gpulease_static)
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
 
-file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS job/*.c detach/*.c batch/*.c cli/*.c)
-add_library(command_objects OBJECT ${command_sources} ${keeper_rank_sources})
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS job/*.c batch/*.c cli/*.c)
+add_library(command_objects OBJECT ${command_sources} ${keeper_sources})
 target_link_libraries(command_objects PUBLIC gpulease_objects)
 add_executable(gpulease_command)
 target_link_libraries(gpulease_command PRIVATE command_objects gpulease_objects deps_static)

@@ -96,10 +96,10 @@ def test_it_needs_no_driver(machine):
 def test_bad_ids_and_other_users_ids_are_named_and_the_rest_cancelled(machine):
     mine, my_lease = running_job(machine, user=ALICE)
     theirs, their_lease = running_job(machine, user=BOB)
-    result = machine.run("cancel", "17", "00000001", their_lease, my_lease, user=ALICE)
+    result = machine.run("cancel", "17u", "00000001", their_lease, my_lease, user=ALICE)
     assert result.returncode == 125
     not_id, unknown, foreign = result.stderr.splitlines()
-    assert "'17' is not an id" in not_id and "00000001 is not waiting or running" in unknown
+    assert "'17u' is not an id" in not_id and "00000001 is not waiting or running" in unknown
     assert f"{their_lease} belongs to {BOB}" in foreign
     assert mine.wait() == -signal.SIGTERM and theirs.finish() == 0
     assert "needs ids" in machine.run("cancel").stderr

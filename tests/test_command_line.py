@@ -21,7 +21,7 @@ from rig import until
         ("help cancle", "gpulease cancel"),
         ("ls", "gpulease status"),
         ("kill", "gpulease cancel"),
-        ("each --in x true", "not an id"),
+        ("each --in u true", "not an id"),
     ],
 )
 def test_a_slip_gets_advice(machine, line, advice):

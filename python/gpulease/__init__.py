@@ -67,6 +67,7 @@ __all__ = [
     "Timeout",
     "TooLate",
     "acquire",
+    "change",
     "devices",
     "find_ordinal",
     "held",
@@ -126,9 +127,22 @@ def acquire(*, quiet: bool = False, **options: Unpack[_Options]) -> Lease:
     return lease
 
 
-def status() -> dict[str, Any]:
-    """The GPUs, leases and queue, as `gpulease status --json` prints them."""
-    return dict(_native.read_json(_native.status_json))
+def status(id: str | None = None) -> dict[str, Any]:
+    """The GPUs, leases and queue, or else one job, as `gpulease status [ID] --json` prints them."""
+    if id is None:
+        return dict(_native.read_json(_native.status_json))
+    return dict(_native.read_json(_native.job_json, _native.spell(id)))
+
+
+def change(
+    id: str,
+    *,
+    time: str | timedelta | None = None,
+    priority: int | None = None,
+    label: str | None = None,
+) -> None:
+    """Changes a waiting or running job or lease of yours, as `gpulease set` does."""
+    _native.set_job(id, {"time": time, "priority": priority, "label": label})
 
 
 def devices() -> list[dict[str, Any]]:

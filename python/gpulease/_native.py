@@ -74,6 +74,8 @@ lingering_bytes = _plain("lingering_bytes", c_int64, c_void_p)
 find_ordinal = _checked("find_ordinal", c_char_p)
 status_json = _checked("status_json", POINTER(c_char_p))
 devices_json = _checked("devices_json", POINTER(c_char_p))
+job_json = _checked("job_json", c_char_p, POINTER(c_char_p))
+job_set = _checked("job_set", c_char_p, POINTER(c_char_p))
 _free = ctypes.CFUNCTYPE(None, c_void_p)(("free", ctypes.CDLL(None)))
 
 
@@ -139,11 +141,16 @@ def ask_with(call: Callable[..., int], options: Mapping[str, object], handle: c_
         request_free(request)
 
 
-def read_json(call: Callable[..., int]) -> Any:
+def set_job(job: object, options: Mapping[str, object]) -> None:
+    words = [spell(word) for pair in options.items() if pair[1] is not None for word in pair]
+    job_set(spell(job), (c_char_p * (len(words) + 1))(*words))
+
+
+def read_json(call: Callable[..., int], *arguments: object) -> Any:
     import json
 
     text = c_char_p()
-    call(text)
+    call(*arguments, text)
     try:
         return json.loads(text.value or b"")
     finally:

@@ -244,6 +244,12 @@ struct word duration_text(int64_t ns)
     return ns < MILLISECOND ? word_of("0s") : word_of("%" PRId64 "ms", ns / MILLISECOND);
 }
 
+struct word exact_duration_text(int64_t ns)
+{
+    return ns % SECOND ? word_of("%" PRId64 ".%09" PRId64 "s", ns / SECOND, ns % SECOND)
+                       : word_of("%" PRId64 "s", ns / SECOND);
+}
+
 static const char id_digits[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
 struct word id_text(uint64_t id)

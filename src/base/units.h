@@ -27,6 +27,8 @@ int parse_duration(const char *what, const char *text, int64_t bare_unit_ns, int
 struct word size_text(int64_t bytes);  /* "1.5 GiB", "900 MiB" */
 struct word duration_text(int64_t ns); /* "45s", "1h30m" */
 
+struct word exact_duration_text(int64_t ns); /* "5400s", which reads back the same */
+
 /* An id is 40 bits and never 0, written as eight letters and digits. */
 #define ID_MASK ((UINT64_C(1) << 40) - 1)
 struct word id_text(uint64_t id);

@@ -1,6 +1,7 @@
 #include "cli/command.h"
 
 #include "base/units.h"
+#include "detach/id_lookup.h"
 #include "job/say.h"
 
 #include <getopt.h>
@@ -114,8 +115,9 @@ static int take_option(const struct command *command, struct invocation *invocat
     if (!grow(&invocation->given, invocation->given_count, sizeof *invocation->given))
         return complain("out of memory");
     invocation->given[invocation->given_count++] = (struct given_option){name, value ? value : ""};
-    if (strcmp(name, "in") == 0 && !(invocation->request.parent = id_parse(value)))
-        return complain("--in: '%s' is not an id; see `gpulease status`", value);
+    if (strcmp(name, "in") == 0 &&
+        id_lookup(value, IDS_LIVE, &invocation->request.parent, &error) < 0)
+        return complain("--in: %s", error.message);
     if (command->takes_request && request_find_option(name) &&
         request_set(&invocation->request, name, word_of("--%s", name).text, value, &error) < 0)
         return complain_of(&error);

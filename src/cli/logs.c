@@ -63,6 +63,18 @@ static int show(const struct store *store, const char *name, bool follows)
     return 0;
 }
 
+static int follow_latest(const struct store *store)
+{
+    struct job_list list = {0};
+    store_list_recent(store, 1, &list);
+    struct word id = id_text(list.count ? list.jobs[list.count - 1].id : 0);
+    free(list.jobs);
+    if (!list.count)
+        return complain("you have no detached job to follow; `gpulease submit` makes one");
+    say("following %s", id.text);
+    return show(store, id.text, true);
+}
+
 static void print_table(const struct job_list *list)
 {
     struct screen screen = screen_of_stdout();
@@ -124,12 +136,13 @@ static int logs(struct invocation *invocation)
     const char *age = option(invocation, "prune"), *json = option(invocation, "json");
     if (removes + follows + !!age + !!json > 1)
         return complain("give only one of --follow, --json, --remove and --prune");
-    if (*names ? age || json : removes || follows)
-        return complain("%s; see `gpulease logs --help`", *names
-                                                              ? "--json and --prune take no id"
-                                                              : "--follow and --remove need an id");
+    if (*names ? age || json : removes)
+        return complain("%s; see `gpulease logs --help`",
+                        *names ? "--json and --prune take no id" : "--remove needs an id");
     if (store_open(&store, false, &error) < 0)
         return complain_of(&error);
+    if (!*names && follows)
+        return follow_latest(&store);
     if (!*names)
         return age ? prune(&store, age) : list_jobs(&store, json);
     int status = 0;
@@ -145,7 +158,7 @@ const struct command logs_command = {
     .summary = "print the output of detached jobs; with no id, list your jobs",
     .options =
         (const struct command_option[]){
-            {"follow", 'f', NULL, "go on printing until the job ends"},
+            {"follow", 'f', NULL, "go on printing until the job ends (default: your latest)"},
             {"json", 0, NULL, "list them as JSON"},
             {"remove", 0, NULL, "forget these jobs and their output"},
             {"prune", 0, "DURATION", "forget all that finished this long ago"},

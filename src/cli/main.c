@@ -7,24 +7,54 @@
 extern const struct command run_command, status_command, devices_command, each_command,
     rank_command, batch_command, auto_command, hold_command, submit_command, logs_command,
     wait_command, requeue_command, cancel_command, report_command, doctor_command, drain_command,
-    completion_command;
+    completion_command, set_command;
 
+/* In the order of --help. */
 const struct command *const commands[] = {
-    &run_command,    &status_command,     &devices_command,
-    &each_command,   &rank_command,       &batch_command,
-    &auto_command,   &hold_command,       &submit_command,
-    &logs_command,   &wait_command,       &requeue_command,
-    &cancel_command, &report_command,     &doctor_command,
-    &drain_command,  &completion_command, NULL,
+    &run_command,
+    &status_command,
+    &batch_command,
+    &cancel_command,
+    &submit_command,
+    &logs_command,
+    &wait_command,
+    &requeue_command,
+    &set_command,
+    &hold_command,
+    &each_command,
+    &rank_command,
+    &auto_command,
+    &devices_command,
+    &report_command,
+    &doctor_command,
+    &drain_command,
+    &completion_command,
+    NULL,
+};
+
+/* Each group runs from its first command to the next group's. */
+static const struct group {
+    const struct command *first;
+    const char *title;
+} groups[] = {
+    {&run_command, "Everyday work"},
+    {&submit_command, "Jobs that outlive your login"},
+    {&set_command, "Managing what you have"},
+    {&each_command, "Other ways to start programs"},
+    {&devices_command, "The machine and its set-up"},
 };
 
 static int print_help(void)
 {
     puts("usage: gpulease [COMMAND] [OPTION...]\n\n"
-         "Gives programs on a shared machine a GPU of their own, or a fair share of one.\n");
-    for (int i = 0; commands[i]; i++)
+         "Gives programs on a shared machine a GPU of their own, or a fair share of one.");
+    for (int i = 0, group = 0; commands[i]; i++) {
+        if (group < LENGTH(groups) && groups[group].first == commands[i])
+            printf("\n%s:\n", groups[group++].title);
         printf("  %-11s %s\n", commands[i]->name, commands[i]->summary);
-    puts("\nWith no command, it shows the status. `gpulease COMMAND --help` lists the options.");
+    }
+    puts("\nWith no command, it shows the status. `gpulease COMMAND --help` lists the options.\n"
+         "Wherever an id is taken, a start of it that is unique will do.");
     return 0;
 }
 

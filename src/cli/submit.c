@@ -12,12 +12,14 @@ static int submit(struct invocation *invocation)
         return complain_of(&error);
     request_default_label(&invocation->request, invocation->operands);
     auto_free char **after = option_values(invocation, "after");
-    if (!after)
+    auto_free char **after_any = option_values(invocation, "after-any");
+    if (!after || !after_any)
         return complain("out of memory");
     return detach(&(struct detach_options){.request = &invocation->request,
                                            .argv = invocation->operands,
                                            .label = invocation->request.label,
                                            .after = after,
+                                           .after_any = after_any,
                                            .kills_leftovers = option(invocation, "kill-leftovers"),
                                            .is_quiet = option(invocation, "quiet")});
 }
@@ -31,6 +33,7 @@ const struct command submit_command = {
     .options =
         (const struct command_option[]){
             {"after", 0, "ID", "run only once this job has succeeded; may be repeated"},
+            {"after-any", 0, "ID", "run once this job has ended, whatever its result"},
             IN_OPTION,
             KILL_LEFTOVERS_OPTION,
             QUIET_OPTION,

@@ -1,10 +1,13 @@
 #include "cli/command.h"
 #include "detach/detach.h"
+#include "detach/store_list.h"
 #include "job/say.h"
 
-static int wait_for(const struct store *store, const char *name)
+static int wait_for(const struct store *store, uint64_t id)
 {
     auto_job struct stored_job job = JOB_CLOSED;
+    struct word whole = id_text(id);
+    const char *name = whole.text;
     int status = detached_open_named(store, name, &job);
     if (status)
         return status;
@@ -20,32 +23,58 @@ static int wait_for(const struct store *store, const char *name)
     return job.status;
 }
 
+/* A slip in the last id must not come to light only hours later. */
+static int list_named(const struct store *store, char **names, struct job_list *list)
+{
+    for (; *names; names++) {
+        auto_job struct stored_job job = JOB_CLOSED;
+        if (detached_open_named(store, *names, &job))
+            return EXIT_TROUBLE;
+        if (!job_list_add(list, &job))
+            return complain("out of memory");
+    }
+    return 0;
+}
+
+/* A job that calls `wait` must not wait for itself. */
+static void list_live(const struct store *store, struct job_list *list)
+{
+    int count = list->count = 0;
+    store_list_unfinished(store, list);
+    for (int i = 0; i < list->count; i++)
+        if (stored_is_live(&list->jobs[i]) && list->jobs[i].id != id_parse(getenv("GPULEASE_ID")))
+            list->jobs[count++] = list->jobs[i];
+    list->count = count;
+}
+
 static int wait_for_all(struct invocation *invocation)
 {
     auto_store struct store store = STORE_CLOSED;
     struct gpulease_error error;
-    if (!*invocation->operands)
-        return complain("wait needs ids; `gpulease logs` lists your jobs");
+    struct job_list list = {0};
+    bool takes_all = !*invocation->operands;
     if (store_open(&store, false, &error) < 0)
         return complain_of(&error);
-    /* A slip in the last id must not come to light only hours later. */
-    for (char **name = invocation->operands; *name; name++) {
-        auto_job struct stored_job job = JOB_CLOSED;
-        if (detached_open_named(&store, *name, &job))
-            return EXIT_TROUBLE;
-    }
-    int first_failure = 0;
-    for (char **name = invocation->operands; *name; name++) {
-        int status = wait_for(&store, *name);
-        first_failure = first_failure ? first_failure : status;
-    }
+    int first_failure = list_named(&store, invocation->operands, &list);
+    if (first_failure)
+        list.count = 0;
+    /* More may have been submitted meanwhile. */
+    do {
+        if (takes_all)
+            list_live(&store, &list);
+        for (int i = 0; i < list.count; i++) {
+            int status = wait_for(&store, list.jobs[i].id);
+            first_failure = first_failure ? first_failure : status;
+        }
+    } while (takes_all && list.count);
+    free(list.jobs);
     return first_failure;
 }
 
 const struct command wait_command = {
     .name = "wait",
-    .operands = "ID...",
-    .summary = "wait for detached jobs, and exit as the first of them that failed",
+    .operands = "[ID...]",
+    .summary = "wait for detached jobs (default: all yours); exit as the first that failed",
     .options = (const struct command_option[]){QUIET_OPTION, {0}},
     .run = wait_for_all,
 };

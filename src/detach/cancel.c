@@ -1,5 +1,6 @@
 #include "detach/cancel.h"
 
+#include "detach/id_lookup.h"
 #include "detach/store_list.h"
 #include "job/say.h"
 #include "lease/control.h"
@@ -91,11 +92,14 @@ static void add(struct cancelling *cancelling, uint64_t id, bool is_stored)
     mark(cancelling, target, false);
 }
 
-static int add_named(struct cancelling *cancelling, const char *name)
+static int add_named(struct cancelling *cancelling, const char *given)
 {
-    uint64_t id = id_parse(name);
-    if (!id)
-        return complain("'%s' is not an id; see `gpulease status`", name);
+    struct gpulease_error error;
+    uint64_t id;
+    if (id_lookup(given, IDS_LIVE | IDS_STORED, &id, &error) < 0)
+        return complain_of(&error);
+    struct word whole = id_text(id);
+    const char *name = whole.text;
     auto_job struct stored_job job = JOB_CLOSED;
     auto_control struct control control = control_open(&cancelling->folder, id);
     bool is_stored = stored_open(&cancelling->store, id, &job, NULL) == 0;

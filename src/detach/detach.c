@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "detach/detached_keeper.h"
+#include "detach/id_lookup.h"
 #include "job/say.h"
 #include "os/signals.h"
 
@@ -13,6 +14,18 @@ static void put(FILE *spec, const char *key, const char *value)
 static void put_option(const char *name, const char *value, void *spec)
 {
     put(spec, word_of("--%s", name).text, value);
+}
+
+/* In full, since a start of an id may not stay unique. */
+static int put_ids(FILE *spec, const char *name, char *const *given)
+{
+    struct gpulease_error error;
+    for (uint64_t id; given && *given; given++) {
+        if (id_lookup(*given, IDS_STORED, &id, &error) < 0)
+            return complain_of(&error);
+        put_option(name, id_text(id).text, spec);
+    }
+    return 0;
 }
 
 static int write_spec(struct spec *spec, const struct detach_options *options)
@@ -31,8 +44,8 @@ static int write_spec(struct spec *spec, const struct detach_options *options)
         request_write(options->request, put_option, file);
     if (options->request && options->request->parent)
         put_option("in", id_text(options->request->parent).text, file);
-    for (char *const *id = options->after; id && *id; id++)
-        put_option("after", *id, file);
+    if (put_ids(file, "after", options->after) || put_ids(file, "after-any", options->after_any))
+        return EXIT_TROUBLE;
     if (options->kills_leftovers)
         put_option("kill-leftovers", "", file);
     if (options->is_quiet)
@@ -146,9 +159,10 @@ int detach_again(uint64_t id, bool is_forced)
 int detached_open_named(const struct store *store, const char *name, struct stored_job *job)
 {
     struct gpulease_error error;
-    if (!id_parse(name))
-        return complain("'%s' is not an id; `gpulease logs` lists your jobs", name);
-    return stored_open(store, id_parse(name), job, &error) < 0 ? complain_of(&error) : 0;
+    uint64_t id;
+    if (id_lookup(name, IDS_STORED, &id, &error) < 0 || stored_open(store, id, job, &error) < 0)
+        return complain_of(&error);
+    return 0;
 }
 
 int detached_complain_of(const struct stored_job *job)

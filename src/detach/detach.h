@@ -10,7 +10,8 @@ struct detach_options {
     const struct gpulease_request *request;
     char *const *argv;
     const char *label;
-    char *const *after; /* the ids of jobs that must succeed first; ends with NULL, or is NULL */
+    char *const *after;     /* the jobs that must succeed first; ends with NULL, or is NULL */
+    char *const *after_any; /* the same for those that must only have ended */
     bool kills_leftovers, is_quiet;
 };
 

@@ -18,6 +18,7 @@
 
 struct predecessors {
     int count;
+    int must_succeed;         /* so many of them, from the first */
     struct stored_job *jobs;  /* open, so that removing one does not lose its result */
     struct rlimit file_limit; /* the user's own, which is raised while they are open */
 };
@@ -76,41 +77,52 @@ static void let_caller_go(struct detached *detached, enum job_state state)
     stored_sync(&detached->store, &detached->job);
 }
 
+/* `set` reaches a job that has no record, and so no control channel, only through the store. */
+static void take_stored_change(struct lease *lease, void *context)
+{
+    const struct detached *detached = context;
+    struct change change;
+    if (stored_read_change(&detached->job, &change))
+        lease_change(lease, &change);
+}
+
+/* A request that waits out a failing driver has no record either. */
+static void take_change_at_grant(const struct grant *grant, void *context)
+{
+    const struct detached *detached = context;
+    (void)grant;
+    take_stored_change(keeper_lease(detached->keeper), context);
+}
+
 static void read_request(struct detached *detached, struct gpulease_request *request)
 {
     struct gpulease_error error;
-    request_init(request);
-    for (const struct request_option *known = request_options; known->name; known++) {
-        struct word key = word_of("--%s", known->name);
-        auto_free char **values = spec_values(&detached->spec, key.text);
-        for (char **value = values; value && *value; value++)
-            if (request_set(request, known->name, key.text, *value, &error) < 0)
-                refuse_for(detached, &error);
-    }
-    auto_free char **holds = spec_values(&detached->spec, "--in");
-    for (char **hold = holds; hold && *hold; hold++)
-        request->parent = id_parse(*hold);
+    if (spec_read_request(&detached->spec, request, &error) < 0)
+        refuse_for(detached, &error);
     request->id = detached->job.id;
     text_copy(request->label, sizeof request->label, detached->job.label);
-    keeper_options(detached->keeper)->kills_leftovers =
-        spec_value(&detached->spec, "--kill-leftovers");
+    struct keeper_options *options = keeper_options(detached->keeper);
+    options->kills_leftovers = spec_value(&detached->spec, "--kill-leftovers");
+    options->on_ask = take_stored_change;
+    options->on_grant = take_change_at_grant;
+    options->context = detached;
 }
 
-static void open_predecessors(struct detached *detached, struct predecessors *before)
+static void open_predecessors(struct detached *detached, const char *key,
+                              struct predecessors *before)
 {
-    auto_free char **names = spec_values(&detached->spec, "--after");
+    auto_free char **names = spec_values(&detached->spec, key);
     struct rlimit *limit = &before->file_limit;
     if (!names)
         detached_refuse(detached, status_of_exit(complain("out of memory")));
-    if (!*names || getrlimit(RLIMIT_NOFILE, limit) < 0)
+    if (!*names || (!limit->rlim_max && getrlimit(RLIMIT_NOFILE, limit) < 0))
         return;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit->rlim_max, limit->rlim_max});
     for (char **name = names; *name; name++) {
         if ((rlim_t)before->count + OTHER_FDS >= limit->rlim_max)
-            detached_refuse(detached,
-                            status_of_exit(complain("--after: past the limit of %d jobs, which "
-                                                    "`ulimit -Hn` sets",
-                                                    before->count)));
+            detached_refuse(detached, status_of_exit(complain(
+                                          "%s: past the limit of %d jobs, which `ulimit -Hn` sets",
+                                          key, before->count)));
         if (!grow(&before->jobs, before->count, sizeof *before->jobs))
             detached_refuse(detached, status_of_exit(complain("out of memory")));
         struct stored_job *job = &before->jobs[before->count];
@@ -122,9 +134,9 @@ static void open_predecessors(struct detached *detached, struct predecessors *be
         if (!status && (job->state == JOB_INTERRUPTED || job->state == JOB_ELSEWHERE))
             status = detached_complain_of(job);
         if (!status && stored_is_live(job) && job->id == id_parse(getenv("GPULEASE_ID")))
-            status = complain("--after: %s cannot end before a job that it submits; submit both "
+            status = complain("%s: %s cannot end before a job that it submits; submit both "
                               "from outside it",
-                              *name);
+                              key, *name);
         if (status)
             detached_refuse(detached, status_of_exit(status));
         before->count++;
@@ -140,13 +152,17 @@ static void await_predecessors(struct detached *detached, struct predecessors *b
     for (struct stored_job *job = before->jobs; job < before->jobs + before->count; job++) {
         stored_await(job);
         stored_close(job);
-        if (job->state == JOB_SUCCEEDED)
+        if (job - before->jobs < before->must_succeed ? job->state == JOB_SUCCEEDED
+                                                      : stored_has_result(job))
             continue;
         complain("not run: it comes after %s, which %s%s", id_text(job->id).text,
                  job->state == JOB_FAILED ? "" : "was ", job_state_names[job->state]);
         finish(detached, stored_has_result(job) ? JOB_SKIPPED : JOB_INTERRUPTED, 0);
     }
     sigprocmask(SIG_SETMASK, &blocked, NULL);
+    /* It may have been cancelled together with a job whose end it has just seen. */
+    if (stored_is_cancelled(&detached->job))
+        finish(detached, JOB_CANCELLED, 0);
     stored_advance(&detached->job, JOB_QUEUED);
 }
 
@@ -179,7 +195,9 @@ static int run_with_lease(struct detached *detached, char **argv)
     struct gpulease_request request;
     struct predecessors before = {0};
     read_request(detached, &request);
-    open_predecessors(detached, &before);
+    open_predecessors(detached, "--after", &before);
+    before.must_succeed = before.count;
+    open_predecessors(detached, "--after-any", &before);
     ask_or_check(detached, &request, argv, before.count || request.late);
     uint64_t outer =
         keeper_holds(keeper) ? lease_grant(keeper_lease(keeper))->parent : request_parent(&request);
@@ -192,6 +210,9 @@ static int run_with_lease(struct detached *detached, char **argv)
     if (before.count)
         await_predecessors(detached, &before);
     free(before.jobs);
+    struct change change;
+    if (before.count && stored_read_change(&detached->job, &change))
+        change_apply(&change, &request);
     if (before.file_limit.rlim_max)
         setrlimit(RLIMIT_NOFILE, &before.file_limit);
     if (request.late) {
@@ -225,7 +246,10 @@ static int run_own_command(struct detached *detached, char **arguments)
     memcpy(argv + 1, arguments, count * sizeof *argv);
     let_caller_go(detached, JOB_QUEUED);
     begin_running(detached);
-    int status = keeper_spawn(detached->keeper, &(struct launch){.argv = argv});
+    auto_variables struct variables variables = {0};
+    variables_put(&variables, PROGRESS_VARIABLE "=%s/%s", detached->store.path,
+                  stored_progress_name(detached->job.id).text);
+    int status = keeper_spawn(detached->keeper, &(struct launch){argv, &variables});
     return status ? status : keeper_await(detached->keeper);
 }
 

@@ -1,5 +1,7 @@
 #include "detach/spec.h"
 
+#include "base/units.h"
+
 #include <argz.h>
 
 /* The value of the next entry for `key` after the one that `value` is in. */
@@ -23,4 +25,21 @@ char **spec_values(const struct spec *spec, const char *key)
     for (size_t i = 0; values && (values[i] = next_value(spec, key, i ? values[i - 1] : NULL));)
         i++;
     return values;
+}
+
+int spec_read_request(const struct spec *spec, struct gpulease_request *request,
+                      struct gpulease_error *error)
+{
+    request_init(request);
+    for (const struct request_option *known = request_options; known->name; known++) {
+        struct word key = word_of("--%s", known->name);
+        for (char *value = NULL; (value = next_value(spec, key.text, value));) {
+            int result = request_set(request, known->name, key.text, value, error);
+            if (result < 0)
+                return result;
+        }
+    }
+    for (char *hold = NULL; (hold = next_value(spec, "--in", hold));)
+        request->parent = id_parse(hold);
+    return 0;
 }

@@ -1,12 +1,11 @@
 #include "detach/store.h"
 
-#include "base/json.h"
 #include "job/say.h"
-#include "lease/control.h"
 #include "os/child.h"
 
 #include <sys/file.h>
 #include <sys/prctl.h>
+#include <sys/uio.h>
 
 /* The head is rewritten in place, so that a disk that has filled up still takes the result. */
 #define HEAD_SIZE 1024
@@ -111,6 +110,10 @@ static bool read_head(struct stored_job *job)
 static void read_state(struct stored_job *job, bool has_ended)
 {
     bool is_here = read_head(job);
+    /* Only the keeper writes the head, and it may not know of a new label. */
+    struct change change;
+    if (stored_read_change(job, &change) && *change.label)
+        text_clean(job->label, sizeof job->label, change.label);
     if (stored_has_result(job))
         return;
     if (!is_here)
@@ -187,7 +190,7 @@ static struct word draft_name(uint64_t id)
     return word_of(".%s", id_text(id).text);
 }
 
-static struct word log_name(uint64_t id)
+struct word stored_log_name(uint64_t id)
 {
     return word_of("%s.log", id_text(id).text);
 }
@@ -197,7 +200,7 @@ int stored_create(const struct store *store, struct stored_job *job, const struc
 {
     do
         job->id = random_id();
-    while (faccessat(store->root, log_name(job->id).text, F_OK, 0) == 0);
+    while (faccessat(store->root, stored_log_name(job->id).text, F_OK, 0) == 0);
     job->submitted_us = clock_ns(CLOCK_REALTIME) / 1000;
     job->fd = openat(store->unfinished, draft_name(job->id).text,
                      O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, JOB_MODE);
@@ -249,26 +252,74 @@ void stored_finish(const struct store *store, struct stored_job *job, enum job_s
 
 void stored_remove(const struct store *store, const struct stored_job *job)
 {
-    unlinkat(store->root, log_name(job->id).text, 0);
+    unlinkat(store->root, stored_log_name(job->id).text, 0);
+    unlinkat(store->root, stored_progress_name(job->id).text, 0);
     unlinkat(store->unfinished, draft_name(job->id).text, 0);
     unlinkat(store->unfinished, id_text(job->id).text, 0);
     unlinkat(store->finished, id_text(job->id).text, 0);
 }
 
+static bool is_marked(const struct stored_job *job, enum control_request request)
+{
+    struct stat status;
+    return fstat(job->fd, &status) == 0 && control_has(status.st_mode, request);
+}
+
 void stored_cancel(const struct stored_job *job)
 {
-    fchmod(job->fd, JOB_MODE | CONTROL_CANCEL);
+    control_mark(job->fd, CONTROL_CANCEL);
 }
 
 bool stored_is_cancelled(const struct stored_job *job)
 {
-    struct stat status;
-    return fstat(job->fd, &status) == 0 && control_has(status.st_mode, CONTROL_CANCEL);
+    return is_marked(job, CONTROL_CANCEL);
+}
+
+bool stored_add_change(const struct stored_job *job, const struct change *change)
+{
+    /* An empty entry still comes last, and one write keeps it apart from another sender's. */
+    char text[2 * LABEL_SIZE] = "";
+    int size = 0;
+    if (change->time_ns)
+        size += sprintf(text, "--time=%s", exact_duration_text(change->time_ns).text) + 1;
+    if (change->has_priority)
+        size += sprintf(text + size, "--priority=%d", change->priority) + 1;
+    if (*change->label)
+        size += sprintf(text + size, "--label=%s", change->label) + 1;
+    return pwritev2(job->fd, &(struct iovec){text, (size_t)size + 1}, 1, 0, RWF_APPEND) > size &&
+           control_mark(job->fd, CONTROL_SET);
+}
+
+bool stored_read_change(const struct stored_job *job, struct change *change)
+{
+    auto_spec struct spec spec = {0};
+    struct gpulease_request request;
+    if (!is_marked(job, CONTROL_SET) || !stored_read_spec(job, &spec) ||
+        spec_read_request(&spec, &request, NULL) < 0)
+        return false;
+    *change = (struct change){request.time_ns == NEVER ? 0 : request.time_ns, true,
+                              request.terms.priority};
+    text_copy(change->label, sizeof change->label, request.label);
+    return true;
+}
+
+struct word stored_progress_name(uint64_t id)
+{
+    return word_of("%s.progress", id_text(id).text);
+}
+
+json_t *stored_read_progress(const struct store *store, uint64_t id)
+{
+    char text[256];
+    auto_close int fd = openat(store->root, stored_progress_name(id).text, O_RDONLY | O_CLOEXEC);
+    ssize_t size = read(fd, text, sizeof text);
+    json_t *progress = size > 0 ? json_loadb(text, (size_t)size, 0, NULL) : NULL;
+    return progress ? progress : json_null();
 }
 
 int stored_open_log(const struct store *store, uint64_t id, int flags)
 {
-    return openat(store->root, log_name(id).text, flags | O_CLOEXEC, JOB_MODE);
+    return openat(store->root, stored_log_name(id).text, flags | O_CLOEXEC, JOB_MODE);
 }
 
 bool stored_read_spec(const struct stored_job *job, struct spec *spec)

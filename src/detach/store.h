@@ -4,8 +4,9 @@
  * has no result was interrupted, unless it belongs to another machine that shares this home. */
 #pragma once
 
+#include "base/json.h"
 #include "detach/spec.h"
-#include "policy/request.h"
+#include "lease/change.h"
 
 #include <limits.h>
 
@@ -98,6 +99,19 @@ void stored_remove(const struct store *store, const struct stored_job *job);
 void stored_cancel(const struct stored_job *job);
 bool stored_is_cancelled(const struct stored_job *job);
 
+/* Appends to the recipe what `set` has changed, and marks the file with CONTROL_SET. */
+bool stored_add_change(const struct stored_job *job, const struct change *change);
+
+/* The recipe's present time, priority and label. Returns false if the file has no such mark. */
+bool stored_read_change(const struct stored_job *job, struct change *change);
+
+/* Tells a detached batch the path of the file in which to keep its progress. */
+#define PROGRESS_VARIABLE "GPULEASE_PROGRESS"
+
+struct word stored_progress_name(uint64_t id);
+json_t *stored_read_progress(const struct store *store, uint64_t id); /* null if there is none */
+
+struct word stored_log_name(uint64_t id);
 int stored_open_log(const struct store *store, uint64_t id, int flags);
 
 /* The caller frees spec->bytes. Fails if it is damaged. */

@@ -43,12 +43,15 @@ static void wake_keeper(const struct lock_holder *holder, void *context)
         lock_holder_signal(holder, SIGCONT);
 }
 
+bool control_mark(int fd, enum control_request request)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && fchmod(fd, (status.st_mode & 0777) | request) == 0;
+}
+
 bool control_send(const struct control *control, enum control_request request)
 {
-    /* Another request may have been made since the record was opened. */
-    struct stat status;
-    return fstat(control->file.fd, &status) == 0 &&
-           fchmod(control->file.fd, (status.st_mode & 0777) | request) == 0;
+    return control_mark(control->file.fd, request);
 }
 
 void control_wake(const struct folder *folder, const struct control *control)

@@ -33,7 +33,8 @@ struct control {
 struct control control_open(const struct folder *folder, uint64_t id);
 void control_close(struct control *control);
 
-/* Returns false with errno. */
+/* Adds a request to those that a file has. Both return false with errno. */
+bool control_mark(int fd, enum control_request request);
 bool control_send(const struct control *control, enum control_request request);
 
 /* A call of its own, so that many can be asked before any acts. */

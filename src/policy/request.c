@@ -241,12 +241,6 @@ static struct word exact_size(int64_t bytes)
     return bytes % GIB ? word_of("%" PRId64 "B", bytes) : word_of("%" PRId64 "G", bytes / GIB);
 }
 
-static struct word exact_duration(int64_t ns)
-{
-    return ns % SECOND ? word_of("%" PRId64 ".%09" PRId64 "s", ns / SECOND, ns % SECOND)
-                       : word_of("%" PRId64 "s", ns / SECOND);
-}
-
 void request_write(const struct gpulease_request *request,
                    void (*put)(const char *name, const char *value, void *context), void *context)
 {
@@ -277,9 +271,9 @@ void request_write(const struct gpulease_request *request,
     if (capability)
         put("min-cc", word_of("%d.%d", capability / 100, capability % 100).text, context);
     if (request->wait_ns != NEVER)
-        put("wait", exact_duration(request->wait_ns).text, context);
+        put("wait", exact_duration_text(request->wait_ns).text, context);
     if (request->time_ns != NEVER)
-        put("time", exact_duration(request->time_ns).text, context);
+        put("time", exact_duration_text(request->time_ns).text, context);
     if (terms->priority)
         put("priority", word_of("%d", terms->priority).text, context);
     if (*request->label)

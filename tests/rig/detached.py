@@ -44,3 +44,10 @@ def keeper_of(machine: Machine, job: str) -> int:
     name = f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}"
     locks = map(str.split, Path("/proc/locks").read_text().splitlines())
     return next(int(lock[4]) for lock in locks if lock[3] == "WRITE" and lock[5] == name)
+
+
+def inspect(machine: Machine, job: str, **options: Any) -> dict[str, Any]:
+    """What `status ID` says of it."""
+    result = machine.run("status", job, "--json", **options)
+    assert result.returncode == 0, result
+    return dict(json.loads(result.stdout))

@@ -18,6 +18,7 @@ struct page {
     int64_t now_ms;
     uid_t uid; /* who asks */
     int most_rows;
+    bool only_mine;
 };
 
 /* A list that may be cut short. */
@@ -40,6 +41,8 @@ static const char *user_of(const json_t *entry)
 static bool excerpt_takes(struct excerpt *excerpt, const struct page *page, const json_t *entry,
                           bool matters)
 {
+    if (page->only_mine && !is_mine(page, entry))
+        return false;
     if (page->most_rows == ALL_ROWS ||
         excerpt->shown < MIN(excerpt->rows, page->most_rows) * (1 + matters)) {
         excerpt->shown++;
@@ -330,7 +333,7 @@ static void draw_summary(const struct page *page)
             json_array_size(page->queue));
 }
 
-void status_draw(const struct screen *screen, const json_t *status, int most_rows)
+void status_draw(const struct screen *screen, const json_t *status, int most_rows, bool only_mine)
 {
     struct gpu storage[MAX_GPUS];
     struct page page = {
@@ -342,6 +345,7 @@ void status_draw(const struct screen *screen, const json_t *status, int most_row
         .now_ms = field_number(status, "now_ms"),
         .uid = geteuid(),
         .most_rows = most_rows,
+        .only_mine = only_mine,
     };
     draw_summary(&page);
     draw_gpus(&page);

@@ -17,7 +17,7 @@
 #define CLEAR_RIGHT "\033[K"
 
 struct live_view {
-    bool all;
+    bool all, only_mine;
     struct termios modes; /* as the terminal had them */
     json_t *status;       /* the last that could be read */
     struct gpulease_error error;
@@ -51,7 +51,7 @@ static void compose(const struct live_view *watch, const struct screen *screen, 
     if (watch->error.code && watch->status)
         screen_wrap(screen, RED, "What follows is out of date.", 0, 2);
     if (watch->status)
-        status_draw(screen, watch->status, most_rows);
+        status_draw(screen, watch->status, most_rows, watch->only_mine);
     else if (!watch->error.code)
         fputs("Reading the driver...\n", screen->out);
 }
@@ -154,10 +154,11 @@ static bool handle_signal(void *context)
     return false;
 }
 
-int status_watch(int64_t interval_ns, bool all)
+int status_watch(int64_t interval_ns, bool all, bool only_mine)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH, 0};
-    struct live_view watch = {.all = all, .signals = signals_open(numbers, NULL)};
+    struct live_view watch = {
+        .all = all, .only_mine = only_mine, .signals = signals_open(numbers, NULL)};
     struct loop loop = {0};
     if (watch.signals < 0)
         return complain("cannot watch: %m; see `ulimit -a`");

@@ -5,4 +5,4 @@
 #include "base/base.h"
 
 /* Redraws until it is told to stop. Returns the exit status. */
-int status_watch(int64_t interval_ns, bool all);
+int status_watch(int64_t interval_ns, bool all, bool only_mine);
