@@ -43,7 +43,10 @@ def keeper_of(machine: Machine, job: str) -> int:
     file = [*stored, *machine.state_dir.glob(f"v*/held/{job}")][0].stat()
     name = f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}"
     locks = map(str.split, Path("/proc/locks").read_text().splitlines())
-    return next(int(lock[4]) for lock in locks if lock[3] == "WRITE" and lock[5] == name)
+    # The hook's locks on the same file are listed with PID -1, which to kill() means every process.
+    pid = next(int(lock[4]) for lock in locks if lock[1:6:2] == ["FLOCK", "WRITE", name])
+    assert pid > 0
+    return pid
 
 
 def inspect(machine: Machine, job: str, **options: Any) -> dict[str, Any]:
