@@ -35,6 +35,20 @@ def run_true_ms(peer: Peer) -> float | None:
     return 1000 * repeat_s(peer.machine, count, 1, *run, TRUE) / count
 
 
+def cold_run_ms(gpus: int) -> Callable[[Peer], float | None]:
+    """With no reading to reuse, and driver calls that take as long as they did on an H100."""
+
+    def measure(peer: Peer) -> float | None:
+        machine, times_s = peer.machine, []
+        machine.load("one", f"gpus {gpus}", "costs measured")
+        for _ in range(9):
+            machine.forget_readings()
+            times_s.append(repeat_s(machine, 1, 1, "gpulease", "run", "-q", TRUE))
+        return 1000 * statistics.median(times_s)
+
+    return measure
+
+
 def submit_ms(peer: Peer) -> float | None:
     """Until the call returns, with every GPU taken."""
     submit = {Gpulease: ["gpulease", "submit"], TaskSpooler: ["tsp"]}.get(type(peer))
@@ -48,13 +62,28 @@ def submitters_s(peer: Peer) -> float | None:
     return repeat_s(peer.machine, count, 32, *run, TRUE) * 1000 / count
 
 
-def batch_s(peer: Peer) -> float | None:
+def batch_s(peer: Peer, task: str = TRUE) -> float | None:
     count = scaled(peer, 1000)
     tasks = peer.machine.work_dir / "tasks"
-    tasks.write_text(f"{TRUE}\n" * count)
+    tasks.write_text(f"{task}\n" * count)
     if (command := peer.batch(tasks)) is None:
         return None
     return repeat_s(peer.machine, 1, 1, "sh", "-c", command) * 1000 / count
+
+
+def shell_batch_s(peer: Peer) -> float | None:
+    return batch_s(peer, f"{TRUE} >/dev/null")
+
+
+def report_s(peer: Peer) -> float | None:
+    """A million copies of one job's line, each with an id of its own."""
+    machine = peer.machine
+    machine.run("run", TRUE)
+    (history,) = machine.state_dir.glob("history-*.jsonl")
+    before, after = history.read_text().split(machine.history()[0]["id"])
+    with history.open("w") as lines:
+        lines.writelines(f"{before}{i + 1:08d}{after}" for i in range(1_000_000))
+    return repeat_s(machine, 1, 1, "gpulease", "report")
 
 
 def half_seconds_s(peer: Peer) -> float | None:
@@ -239,6 +268,10 @@ WORKS = [
         for n, r in [(1500, 3), (10_000, 1)]
         for key, text in SWEEPS.items()
     ),
+    Work("cold-1", "a cold run true, 1 GPU", "ms", cold_run_ms(1), rounds=3, has_peers=False),
+    Work("cold-8", "a cold run true, 8 GPUs", "ms", cold_run_ms(8), rounds=3, has_peers=False),
+    Work("batch-shell", "1,000 tasks that need a shell", "s", shell_batch_s, has_peers=False),
+    Work("report", "report on a million leases", "s", report_s, rounds=3, has_peers=False),
     Work("ideal", "32 jobs of 0.5 s on 4 GPUs", "s", half_seconds_s, rounds=3, has_peers=False),
     Work("c", "acquire and release in C", "ms", c_loop_ms, has_peers=False),
     Work("python", "acquire and release in Python", "ms", python_loop_ms, has_peers=False),
