@@ -34,6 +34,7 @@ SEEDS = {
     ],
     "history": [
         json.dumps(LEASE | END),
+        "\n".join([json.dumps(LEASE | END, separators=(",", ":"))] * 2),
         json.dumps(LEASE | END | {"status": 1, "new": [{}, 1.5]}, ensure_ascii=False),
         json.dumps(LEASE | END | {"label": "a", "outcome": "lost", "ended_ms": None}),
     ],

@@ -1,6 +1,6 @@
 #include "state/history_line.h"
 
-#include "base/json.h"
+#include "state/json_lines.h"
 
 #define LARGEST_NUMBER INT64_C(999999999999999) /* a petabyte, or the year 33658 */
 
@@ -63,7 +63,8 @@ static bool order_times(struct history_line *line)
     return true;
 }
 
-enum line_kind history_parse_line(const char *text, size_t size, struct history_line *line)
+enum line_kind history_parse_line(const char *text, size_t size, json_t **last,
+                                  struct history_line *line)
 {
     static const char byte_order_mark[3] = "\xef\xbb\xbf";
     size_t skipped =
@@ -74,7 +75,8 @@ enum line_kind history_parse_line(const char *text, size_t size, struct history_
         skipped++;
     if (skipped == size)
         return LINE_BLANK;
-    auto_json json_t *object = json_loadb(text + skipped, size - skipped, 0, NULL);
+    json_lines_parse(last, text + skipped, size - skipped);
+    const json_t *object = *last;
     int64_t version = field_number(object, "v");
     if (version > HISTORY_FORMAT)
         return LINE_NEWER;

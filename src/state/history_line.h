@@ -1,6 +1,7 @@
 /* One line of the history, which anyone may have written. */
 #pragma once
 
+#include "base/json.h"
 #include "state/history.h"
 
 #define HISTORY_LINE_SIZE 16384 /* no true line is as long */
@@ -28,8 +29,9 @@ enum line_kind {
 };
 
 /* The text need not end with a zero byte. In a good line, the strings are clean, the times are in
- * order, and no number is negative or absurd. */
-enum line_kind history_parse_line(const char *text, size_t size, struct history_line *line);
+ * order, and no number is negative or absurd. `last` is as for json_lines_parse. */
+enum line_kind history_parse_line(const char *text, size_t size, json_t **last,
+                                  struct history_line *line);
 
 /* It exited with an error, was killed, ran out of time or was lost. */
 static inline bool history_line_failed(const struct history_line *line)

@@ -4,11 +4,12 @@
 
 #define BUFFER_SIZE (8 * HISTORY_LINE_SIZE)
 
-static void take_line(struct history_reader *reader, uid_t owner, const char *text, size_t size)
+static void take_line(struct history_reader *reader, uid_t owner, const char *text, size_t size,
+                      json_t **last)
 {
     struct history_line line;
     enum line_kind kind =
-        size < HISTORY_LINE_SIZE ? history_parse_line(text, size, &line) : LINE_DAMAGED;
+        size < HISTORY_LINE_SIZE ? history_parse_line(text, size, last, &line) : LINE_DAMAGED;
     reader->damaged_lines += kind == LINE_DAMAGED;
     reader->newer_lines += kind == LINE_NEWER;
     if (kind != LINE_GOOD)
@@ -26,6 +27,7 @@ static void read_lines(struct history_reader *reader, int fd, const struct stat 
                        off_t offset)
 {
     char buffer[BUFFER_SIZE];
+    auto_json json_t *last = NULL;
     bool skips = offset > 0;
     for (offset -= skips; offset >= 0 && offset < status->st_size;) {
         ssize_t size =
@@ -36,7 +38,7 @@ static void read_lines(struct history_reader *reader, int fd, const struct stat 
         const char *line = buffer, *end = buffer + size;
         for (const char *stop; (stop = memchr(line, '\n', (size_t)(end - line))); line = stop + 1) {
             if (!skips)
-                take_line(reader, status->st_uid, line, (size_t)(stop - line));
+                take_line(reader, status->st_uid, line, (size_t)(stop - line), &last);
             skips = false;
         }
         if (line > buffer) {
@@ -45,7 +47,7 @@ static void read_lines(struct history_reader *reader, int fd, const struct stat 
         }
         /* The last line, or one too long. That may be a hole of terabytes, which is not read. */
         if (!skips)
-            take_line(reader, status->st_uid, buffer, (size_t)size);
+            take_line(reader, status->st_uid, buffer, (size_t)size, &last);
         skips = true;
         offset = lseek(fd, offset + size, SEEK_DATA);
     }
