@@ -72,7 +72,7 @@ def test_detached_jobs_are_shown_before_they_queue_and_after_they_end(machine):
 
 
 def test_a_detached_batch_shows_its_progress(machine):
-    (machine.work_dir / "list").write_text(f"true\nfalse\n{UNTIL_GO}\ntest -z $GPULEASE_PROGRESS\n")
+    (machine.work_dir / "list").write_text(f"true\nfalse\n{UNTIL_GO}\ntest -z $GPULEASE_BATCH\n")
     batch = printed_id(machine, "batch", "--detach", "-j1", "list")
     midway = {"tasks": 4, "succeeded": 1, "failed": 1, "running": 1}
     until(lambda: inspect(machine, batch)["progress"] == midway, "the third task")

@@ -1,5 +1,6 @@
 """gpulease set."""
 
+import json
 import os
 import signal
 
@@ -119,6 +120,30 @@ def test_ranks_start_with_what_was_set_while_their_job_waited(machine):
     assert limit_ms(rank.lease()) == HOUR_MS
 
 
+def test_a_detached_batch_passes_changes_on_to_its_tasks(machine):
+    (machine.work_dir / "list").write_text(f"{UNTIL_GO[2]}\ntrue\nsleep 600\n")
+    batch = printed_id(machine, "batch", "--detach", "--priority=2", "-t1h", "list")
+
+    def tasks():
+        status = machine.status()
+        shown = [
+            machine.run("status", "--json", t["id"]) for t in status["leases"] + status["queue"]
+        ]
+        jobs = [json.loads(result.stdout or "{}") for result in shown]
+        return [tuple(map(job.get, ("state", "time_ms", "priority", "label"))) for job in jobs]
+
+    until(lambda: len(tasks()) > 1, "a task to wait")
+    change(machine, batch, "-t2h", "--label", "sweep")
+    changed = (2 * HOUR_MS, 2, "sweep")
+    until(lambda: set(tasks()) == {("running", *changed), ("queued", *changed)}, tasks)
+    change(machine, batch, "--priority", 7)
+    (machine.work_dir / "go").touch()
+    for _ in "ab":
+        until(lambda: tasks() == [("running", 2 * HOUR_MS, 7, "sweep")], tasks)
+        machine.run("cancel", batch)
+        assert machine.run("requeue", batch).returncode == 0
+
+
 def test_a_hold_is_extended_up_to_max_time(machine):
     machine.configure("max_time = 2h")
     hold = printed_id(machine, "hold", "-t1h")
@@ -157,7 +182,6 @@ def test_what_cannot_be_changed_is_refused_with_the_cause(machine):
     ended = submit(machine, "true")
     machine.run("wait", ended)
     job = submit(machine, *UNTIL_GO)
-    batch = printed_id(machine, "batch", "--detach", "--", "echo", ":::", 1)
     rows = [
         ([job], "needs an id and"),
         (["-t1h"], "needs an id and"),
@@ -167,7 +191,6 @@ def test_what_cannot_be_changed_is_refused_with_the_cause(machine):
         ([job, "--vram", "1G"], "not an option"),
         ([ended, "-t1h"], "already ended"),
         (["00000001", "-t1h"], "not waiting or running"),
-        ([batch, "-t1h"], "is a batch"),
     ]
     for args, cause in rows:
         assert cause in refusal(machine, *args)

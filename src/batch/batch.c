@@ -2,10 +2,10 @@
 
 #include "batch/dispatch.h"
 #include "batch/handoff.h"
+#include "batch/own_job.h"
 #include "batch/progress.h"
 #include "batch/saved.h"
 #include "batch/slurm.h"
-#include "batch/tally_file.h"
 #include "batch/tasks.h"
 #include "driver/probe.h"
 #include "job/late_setup.h"
@@ -203,7 +203,7 @@ int batch_run(struct batch_options *options)
     static struct batch batch;
     batch.options = options;
     batch.logs = LOGS_CLOSED;
-    tally_file_open();
+    own_job_open();
     if (find_part(&batch))
         return EXIT_TROUBLE;
     if (options->uses_slurm && batch.part.count > 1)

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "batch/tally_file.h"
+#include "batch/own_job.h"
 #include "job/say.h"
 
 #include <sys/ioctl.h>
@@ -74,7 +74,7 @@ static void draw(const struct progress *progress, int running)
 
 int64_t progress_show(struct progress *progress, int running)
 {
-    tally_file_update(&progress->batch->task_table, running);
+    own_job_note_progress(&progress->batch->task_table, running);
     /* Until a task has its lease, the first may be saying why it waits. */
     bool has_begun = progress->next_ns || running ||
                      count_ended(&progress->batch->task_table) > progress->ended_before;
@@ -166,7 +166,7 @@ bool progress_summarize(const struct batch *batch, int64_t elapsed_ns)
     const struct task_table *task_table = &batch->task_table;
     int failed = count_failed(task_table), unfinished = task_table->counts[TASK_UNFINISHED];
     char text[256] = "";
-    tally_file_update(task_table, 0);
+    own_job_note_progress(task_table, 0);
     if (batch->part.count > 1)
         text_append(text, sizeof text, "part %d of %d: ", batch->part.index + 1, batch->part.count);
     text_append(text, sizeof text, "%d of %d task%s succeeded", task_table->counts[TASK_SUCCEEDED],

@@ -1,5 +1,6 @@
 #include "batch/slot.h"
 
+#include "batch/own_job.h"
 #include "batch/words.h"
 #include "driver/probe.h"
 #include "job/job.h"
@@ -192,7 +193,7 @@ static _Noreturn void serve(const struct batch *batch, int messages, int signals
     struct runner runner = {batch, .messages = messages, .lock = lock,
                             .null = open("/dev/null", O_RDWR | O_CLOEXEC)};
     struct keeper_options options = {KEEPER_SLOT, batch->options->kills_leftovers, on_grant,
-                                     &runner};
+                                     &runner, .on_check = own_job_follow_changes};
     if (!(runner.keeper = keeper_create(options, signals, &batch->first_mask)))
         _exit(EXIT_TROUBLE);
     leftovers_observe(on_leftovers, &runner);

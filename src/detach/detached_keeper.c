@@ -78,20 +78,9 @@ static void let_caller_go(struct detached *detached, enum job_state state)
 }
 
 /* `set` reaches a job that has no record, and so no control channel, only through the store. */
-static void take_stored_change(struct lease *lease, void *context)
+static void follow_changes(struct lease *lease, bool is_new, void *job)
 {
-    const struct detached *detached = context;
-    struct change change;
-    if (stored_read_change(&detached->job, &change))
-        lease_change(lease, &change);
-}
-
-/* A request that waits out a failing driver has no record either. */
-static void take_change_at_grant(const struct grant *grant, void *context)
-{
-    const struct detached *detached = context;
-    (void)grant;
-    take_stored_change(keeper_lease(detached->keeper), context);
+    stored_pass_on_change(job, lease, is_new);
 }
 
 static void read_request(struct detached *detached, struct gpulease_request *request)
@@ -103,9 +92,8 @@ static void read_request(struct detached *detached, struct gpulease_request *req
     text_copy(request->label, sizeof request->label, detached->job.label);
     struct keeper_options *options = keeper_options(detached->keeper);
     options->kills_leftovers = spec_value(&detached->spec, "--kill-leftovers");
-    options->on_ask = take_stored_change;
-    options->on_grant = take_change_at_grant;
-    options->context = detached;
+    options->on_check = follow_changes;
+    options->context = &detached->job;
 }
 
 static void open_predecessors(struct detached *detached, const char *key,
@@ -247,8 +235,7 @@ static int run_own_command(struct detached *detached, char **arguments)
     let_caller_go(detached, JOB_QUEUED);
     begin_running(detached);
     auto_variables struct variables variables = {0};
-    variables_put(&variables, PROGRESS_VARIABLE "=%s/%s", detached->store.path,
-                  stored_progress_name(detached->job.id).text);
+    variables_set(&variables, BATCH_VARIABLE, id_text(detached->job.id).text);
     int status = keeper_spawn(detached->keeper, &(struct launch){argv, &variables});
     return status ? status : keeper_await(detached->keeper);
 }

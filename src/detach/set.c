@@ -15,6 +15,12 @@ static int check_time(const struct change *change, struct gpulease_error *error)
     return result < 0 ? result : pool_check_time(&request, &settings, error);
 }
 
+static bool runs_in_slurm(const struct spec *spec)
+{
+    auto_free char **words = spec_values(spec, "gpulease");
+    return words && words[0] && words[1] && strcmp(words[1], "--slurm") == 0;
+}
+
 static int check_stored(const struct stored_job *job, const struct change *change,
                         struct gpulease_error *error)
 {
@@ -27,10 +33,10 @@ static int check_stored(const struct stored_job *job, const struct change *chang
         return fail(error, GPULEASE_IMPOSSIBLE, "%s is on %s; change it there", id.text, job->host);
     if (!stored_read_spec(job, &spec))
         return fail(error, GPULEASE_STATE, "the stored command of %s is damaged", id.text);
-    if (!spec_value(&spec, "command") && (change->time_ns || change->has_priority))
+    if (runs_in_slurm(&spec) && (change->time_ns || change->has_priority))
         return fail(error, GPULEASE_IMPOSSIBLE,
-                    "%s is a batch, whose tasks each have a lease; change one of those, or cancel "
-                    "it and give the new options to `batch --resume`",
+                    "the tasks of %s run in Slurm jobs; cancel it, and give the new options to "
+                    "`batch --resume`",
                     id.text);
     return 0;
 }

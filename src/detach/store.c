@@ -68,6 +68,12 @@ void store_close(struct store *store)
     close_fd(&store->finished);
 }
 
+static bool is_marked(const struct stored_job *job, enum control_request request)
+{
+    struct stat status;
+    return fstat(job->fd, &status) == 0 && control_has(status.st_mode, request);
+}
+
 static bool write_head(const struct stored_job *job)
 {
     char text[HEAD_SIZE];
@@ -216,7 +222,8 @@ int stored_publish(const struct store *store, struct stored_job *job, enum job_s
     /* Moved before it is written: a job with no result must never lie among the finished. */
     renameat(store->finished, name.text, store->unfinished, name.text);
     job->status = UNKNOWN;
-    if (fchmod(job->fd, JOB_MODE) < 0 || !stored_advance(job, state))
+    mode_t kept = is_marked(job, CONTROL_SET) ? CONTROL_SET : 0;
+    if (fchmod(job->fd, JOB_MODE | kept) < 0 || !stored_advance(job, state))
         return store_fail(store, "write to", error);
     if (renameat(store->unfinished, draft_name(job->id).text, store->unfinished, name.text) < 0)
         return errno == ENOENT ? 0 : store_fail(store, "write to", error);
@@ -259,12 +266,6 @@ void stored_remove(const struct store *store, const struct stored_job *job)
     unlinkat(store->finished, id_text(job->id).text, 0);
 }
 
-static bool is_marked(const struct stored_job *job, enum control_request request)
-{
-    struct stat status;
-    return fstat(job->fd, &status) == 0 && control_has(status.st_mode, request);
-}
-
 void stored_cancel(const struct stored_job *job)
 {
     control_mark(job->fd, CONTROL_CANCEL);
@@ -297,10 +298,25 @@ bool stored_read_change(const struct stored_job *job, struct change *change)
     if (!is_marked(job, CONTROL_SET) || !stored_read_spec(job, &spec) ||
         spec_read_request(&spec, &request, NULL) < 0)
         return false;
-    *change = (struct change){request.time_ns == NEVER ? 0 : request.time_ns, true,
-                              request.terms.priority};
+    *change = (struct change){request.time_ns == NEVER ? 0 : request.time_ns,
+                              spec_value(&spec, "--priority"), request.terms.priority};
     text_copy(change->label, sizeof change->label, request.label);
     return true;
+}
+
+void stored_pass_on_change(struct stored_job *job, struct lease *lease, bool is_new)
+{
+    struct stat status;
+    struct change change;
+    if (fstat(job->fd, &status) < 0 || !control_has(status.st_mode, CONTROL_SET) ||
+        (!is_new && status.st_size == job->changed_size) || !stored_read_change(job, &change))
+        return;
+    job->changed_size = status.st_size;
+    /* A limit for all the tasks of a batch must not end one that has already run for longer. */
+    if (!is_new && lease_state(lease) == LEASE_HELD &&
+        now_ns() - lease_grant(lease)->started_ns >= change.time_ns)
+        change.time_ns = 0;
+    lease_change(lease, &change);
 }
 
 struct word stored_progress_name(uint64_t id)

@@ -40,6 +40,7 @@ struct stored_job {
     enum job_state state;
     int status; /* as a shell would give it; UNKNOWN until there is a result */
     int64_t submitted_us;
+    off_t changed_size; /* of the file, when a change was last passed on */
     char label[LABEL_SIZE];
     char host[HOST_NAME_MAX + 1];
 };
@@ -105,8 +106,11 @@ bool stored_add_change(const struct stored_job *job, const struct change *change
 /* The recipe's present time, priority and label. Returns false if the file has no such mark. */
 bool stored_read_change(const struct stored_job *job, struct change *change);
 
-/* Tells a detached batch the path of the file in which to keep its progress. */
-#define PROGRESS_VARIABLE "GPULEASE_PROGRESS"
+/* Applies that to a lease of the job, if the lease is new or the recipe has grown since. */
+void stored_pass_on_change(struct stored_job *job, struct lease *lease, bool is_new);
+
+/* Tells a detached batch its own id. */
+#define BATCH_VARIABLE "GPULEASE_BATCH"
 
 struct word stored_progress_name(uint64_t id);
 json_t *stored_read_progress(const struct store *store, uint64_t id); /* null if there is none */

@@ -148,6 +148,12 @@ static void follow_lease(struct keeper *keeper, int result, const struct gpuleas
         keeper->state = keeper->lease ? KEEPER_WAITING : KEEPER_IDLE;
 }
 
+static void call_on_check(const struct keeper *keeper, bool is_new)
+{
+    if (keeper->options.on_check)
+        keeper->options.on_check(keeper->lease, is_new, keeper->options.context);
+}
+
 void keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
 {
     struct gpulease_error error;
@@ -159,8 +165,8 @@ void keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
     keeper->options.is_accepted |= result == 0;
     if (result == 0 && lease_warning(keeper->lease))
         say("%s", lease_warning(keeper->lease));
-    if (result == 0 && keeper->options.on_ask)
-        keeper->options.on_ask(keeper->lease, keeper->options.context);
+    if (result == 0)
+        call_on_check(keeper, true);
     keeper->said = SAID_NOTHING;
     follow_lease(keeper, result, &error);
 }
@@ -213,6 +219,7 @@ static void poll_lease(struct keeper *keeper)
         keeper->state = KEEPER_PAUSED;
         lease_stand_aside(keeper->lease);
     } else {
+        call_on_check(keeper, false);
         follow_lease(keeper, lease_poll(keeper->lease, &error), &error);
     }
 }
@@ -260,6 +267,7 @@ static void end_early(struct keeper *keeper, enum outcome_kind kind)
 static void maintain(struct keeper *keeper)
 {
     keeper->maintain_ns = now_ns() + MAINTENANCE_NS;
+    call_on_check(keeper, false);
     if (now_ns() >= keeper->shed_ns && keeper->workers.running) {
         workers_shed_fds(&keeper->workers, STDOUT_FILENO);
         keeper->shed_ns = NEVER;

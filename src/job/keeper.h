@@ -27,8 +27,9 @@ struct keeper_options {
     /* The request is known to be sound, so the keeper waits out a failing driver or a lost GPU. It
      * sets this itself once a request of its own has been queued, granted or checked. */
     bool is_accepted;
-    /* Called once a request has been queued or granted. May be NULL. */
-    void (*on_ask)(struct lease *lease, void *context);
+    /* Called once a request has been queued or granted, and then whenever the keeper attends to
+     * the lease. May be NULL. */
+    void (*on_check)(struct lease *lease, bool is_new, void *context);
 };
 
 enum keeper_state {
