@@ -148,7 +148,8 @@ def test_sigkill_follows_and_a_process_that_survives_it_is_named(machine):
     deaf = ["sh", "-c", "trap '' TERM; exec \"$@\"", "sh"]
     stuck, stuck_lease = running_job(machine, "--on", "0")
     holder, held = library_holder(machine, *deaf)
-    detached = submit(machine, *deaf, "sleep", "600")
+    detached = submit(machine, *deaf, "sh", "-c", "echo deaf; exec sleep 600")
+    until(lambda: machine.run("logs", detached).stdout, "it to ignore SIGTERM")
     assert ptrace(PTRACE_SEIZE, stuck.job_pid, 0, PTRACE_O_TRACEEXIT) == 0
     try:
         result = machine.run("cancel", stuck_lease, held, detached, timeout_s=40)
