@@ -56,6 +56,7 @@ def test_a_waiter_starts_with_its_new_limit_even_if_it_was_stopped(machine):
     os.kill(waiter.pid, signal.SIGSTOP)
     change(machine, waiter_id, "--time", "2h")
     change(machine, waiter_id, "--priority", 3)
+    assert inspect(machine, waiter_id)["time_ms"] == 2 * HOUR_MS
     holder.finish()
     os.kill(waiter.pid, signal.SIGCONT)
     assert limit_ms(waiter.lease()) == 2 * HOUR_MS
@@ -78,6 +79,17 @@ def test_a_new_priority_reorders_the_queue(machine, classes):
     (machine.work_dir / "go").touch()
     assert machine.run("wait", *jobs).returncode == 0
     assert list(map(int, (machine.work_dir / "order").read_text().split())) == expected
+
+
+def test_a_new_priority_reorders_a_crowd_too(machine):
+    submit(machine, *UNTIL_GO)
+    jobs = [submit(machine, "sh", "-c", f"echo {n} >> order") for n in range(70)]
+    change(machine, jobs[60], "--priority", 1)
+    assert inspect(machine, jobs[60])["priority"] == 1
+    until(lambda: "behind" not in inspect(machine, jobs[60])["reason"], "it to move up")
+    (machine.work_dir / "go").touch()
+    assert machine.run("wait").returncode == 0
+    assert (machine.work_dir / "order").read_text().split()[:2] == ["60", "0"]
 
 
 def test_a_pending_job_keeps_its_place_and_its_changes_outlast_a_requeue(machine):

@@ -35,6 +35,28 @@ static struct mailbox read_mailbox(int fd)
     return mailbox;
 }
 
+static struct change change_of(const struct mailbox *mailbox)
+{
+    struct change change = {MIN(MAX(mailbox->time_ns, 0), LONGEST_DURATION), mailbox->has_priority,
+                            mailbox->priority};
+    memcpy(change.label, mailbox->label, sizeof change.label - 1);
+    return change;
+}
+
+void change_foresee(int fd, struct record_head *head)
+{
+    struct mailbox mailbox = read_mailbox(fd);
+    struct change change = change_of(&mailbox);
+    if (mailbox.taken == mailbox.sent)
+        return;
+    if (change.time_ns)
+        head->ends_ns = head->started_ns + change.time_ns;
+    if (change.has_priority)
+        head->terms.priority = change.priority;
+    if (*change.label)
+        text_clean(head->label, sizeof head->label, change.label);
+}
+
 int change_set(struct change *change, const char *name, const char *what, const char *value,
                struct gpulease_error *error)
 {
@@ -103,6 +125,14 @@ static bool post(const struct control *control, const struct change *change)
            control_send(control, CONTROL_SET);
 }
 
+/* A waiter takes a change before it starts, and a holder that runs does so within a second. */
+static bool is_sure_to_take(const struct control *control)
+{
+    return control->recipient == RECIPIENT_WAITER ||
+           (control->pid && control->head.ends_ns > now_ns() + HOLDER_PATIENCE_NS &&
+            proc_describe(control->pid).state == PROCESS_RUNS && !proc_is_stopped(control->pid));
+}
+
 int change_send(const struct folder *folder, const struct control *control,
                 const struct change *change, struct gpulease_error *error)
 {
@@ -110,7 +140,11 @@ int change_send(const struct folder *folder, const struct control *control,
     bool waits = control->recipient == RECIPIENT_WAITER;
     if (!post(control, change))
         return fail(error, GPULEASE_STATE, "cannot change %s: %m", id.text);
+    /* In a crowd the recipient may wait long for the queue's lock or a CPU. */
+    bool awaits_answer = !crowd_is_large(folder) || !is_sure_to_take(control);
     control_wake(folder, control);
+    if (!awaits_answer)
+        return 0;
     for (int64_t began_ns = now_ns(), waited_ns = 0;
          waited_ns < (waits ? WAITER_PATIENCE_NS : HOLDER_PATIENCE_NS);
          waited_ns = now_ns() - began_ns) {
@@ -145,8 +179,7 @@ static void reclassify(struct lease *lease)
     wake_fifo_send(&lease->node.folder, head->id, WAKEUP_SCHEDULE);
 }
 
-/* Returns whether the ticket must change too. */
-static bool amend(struct lease *lease, const struct change *change)
+void lease_change(struct lease *lease, const struct change *change)
 {
     struct record_head *head = &lease->record.head;
     struct settings settings;
@@ -159,12 +192,7 @@ static bool amend(struct lease *lease, const struct change *change)
     head->terms.priority = lease->request.terms.priority;
     text_copy(head->label, sizeof head->label, lease->request.label);
     record_write(lease->record_fd, &lease->record);
-    return moves && lease->state == LEASE_WAITING && lease->fifo >= 0;
-}
-
-void lease_change(struct lease *lease, const struct change *change)
-{
-    if (amend(lease, change))
+    if (moves && lease->state == LEASE_WAITING && lease->fifo >= 0)
         reclassify(lease);
 }
 
@@ -173,15 +201,8 @@ bool lease_take_change(struct lease *lease)
     struct mailbox mailbox = read_mailbox(lease->record_fd);
     if (mailbox.taken == mailbox.sent)
         return false;
-    struct change change = {MIN(mailbox.time_ns, LONGEST_DURATION), mailbox.has_priority,
-                            mailbox.priority};
-    memcpy(change.label, mailbox.label, sizeof change.label - 1);
-    bool moves = amend(lease, &change);
-    /* In a crowd the queue's lock may be long in coming, and the sender need not wait for it. */
-    if (moves && crowd_is_large(&lease->node.folder))
-        WRITE_FIELD(lease->record_fd, taken, &mailbox.sent);
-    if (moves)
-        reclassify(lease);
+    struct change change = change_of(&mailbox);
+    lease_change(lease, &change);
     WRITE_FIELD(lease->record_fd, taken, &mailbox.sent);
     return true;
 }

@@ -27,9 +27,12 @@ void change_apply(const struct change *change, struct gpulease_request *request)
 int change_check(const struct control *control, const struct change *change,
                  struct gpulease_error *error);
 
-/* Sends a checked change, and waits for the recipient to take it. */
+/* Sends a checked change, and unless the machine is crowded, waits for the recipient to take it. */
 int change_send(const struct folder *folder, const struct control *control,
                 const struct change *change, struct gpulease_error *error);
+
+/* Adds to a copy of a record what has been sent to it and not yet taken. */
+void change_foresee(int fd, struct record_head *head);
 
 /* The recipient's end. lease_take_change applies what has been sent since the last call, and
  * returns whether there was anything. */

@@ -1,5 +1,6 @@
 #include "lease/describe.h"
 
+#include "lease/change.h"
 #include "lease/crowd.h"
 #include "lease/outlook.h"
 #include "lease/status.h"
@@ -131,6 +132,8 @@ void describe_record(json_t *object, struct node *node, const struct control *co
     ssize_t size = pread(control->file.fd, &record, sizeof record, 0);
     if (!record_check(&record, (size_t)MAX(size, 0)))
         return;
+    change_foresee(control->file.fd, &record.head);
+    json_put(object, "label", json_text(record.head.label));
     put_request(object, &record);
     if (!is_held) {
         put_wait(object, node, control);
