@@ -73,10 +73,14 @@ __attribute__((constructor)) static void watch_forks(void)
 // NOLINTBEGIN(performance-no-int-to-ptr): a thread's argument is a pointer
 static bool start_child(void)
 {
+    pid_t parent = getpid();
     pid_t pid =
         grow(&probe.children, probe.child_count, sizeof pid) ? child_fork(&probe.channel) : -1;
     if (pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        /* A parent that has died already sends no signal. Across PID namespaces it shows as 0. */
+        if (getppid() != parent && getppid() != 0)
+            _exit(0);
         prctl(PR_SET_NAME, "gpu-probe");
         /* If it hung with a copy of a lease's lock, the lease would never end. */
         close_all_fds_but(&probe.channel, 1);
