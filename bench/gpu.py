@@ -14,6 +14,7 @@ from pathlib import Path
 
 from gpu_hook import hook
 from gpu_late import late
+from gpu_parking import parking
 from works import gaps_ms
 
 HERE = Path(__file__).resolve().parent
@@ -85,6 +86,7 @@ WORKS: dict[str, Callable[[], None]] = {
     "trainings": trainings,
     "late": late,
     "hook": hook,
+    "parking": parking,
 }
 
 

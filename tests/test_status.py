@@ -140,7 +140,7 @@ def test_holders_that_do_nothing_are_idle(machine):
     ]
     assert [job.wait_started() for job in jobs] == [[0], [1], [2]]
     assert [job.lease()["idle"] for job in jobs] == [False, True, True]
-    assert [row(table(machine), job.lease()["id"])[-1] for job in jobs[1:]] == ["idle", "idle"]
+    assert ["idle" in row(table(machine), job.lease()["id"]) for job in jobs] == [False, True, True]
 
 
 def test_strays_and_outsiders_are_named(machine):

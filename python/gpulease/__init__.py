@@ -51,6 +51,9 @@ if TYPE_CHECKING:
         wait: float | str | timedelta | None
         time: str | timedelta | None
         priority: int | None
+        preemptible: bool | None
+        idle: str | timedelta | None
+        no_hook: bool | None
         label: str | None
         uuid: bool | None
 

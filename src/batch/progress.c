@@ -1,6 +1,5 @@
 #include "batch/progress.h"
 
-#include "base/clock.h"
 #include "base/units.h"
 #include "batch/own_job.h"
 #include "job/say.h"

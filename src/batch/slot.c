@@ -32,6 +32,7 @@ struct runner {
     struct keeper *keeper;
     int messages, lock, null, output;
     struct result result;
+    int preemptions; /* attempts at the task that do not count against --retries */
     char uuids[UUID_LIST_SIZE];
 };
 
@@ -97,9 +98,11 @@ static enum ending judge(const struct runner *runner, int status, int attempt)
     /* A task that handles the signal may exit 0 with its work half done. */
     if (is_stopping(runner))
         return ENDING_INTERRUPTED;
+    if (keeper_was_preempted(runner->keeper))
+        return ENDING_RETRIED;
     if (status == 0)
         return ENDING_OK;
-    if (attempt <= runner->batch->options->retries)
+    if (attempt - runner->preemptions <= runner->batch->options->retries)
         return ENDING_RETRIED;
     if (kind == OUTCOME_TIMED_OUT)
         return ENDING_TIMED_OUT;
@@ -176,10 +179,12 @@ static struct slot_report make_attempt(struct runner *runner, const struct task 
 static void run_task(struct runner *runner, const struct task *task, bool announces)
 {
     struct slot_report report = {REPORT_RETRYING};
+    runner->preemptions = 0;
     /* With the batch gone, a retry is left to --resume. */
     for (int attempt = 1;
          report.kind == REPORT_RETRYING && keeper_relay(runner->keeper)->wrapper >= 0; attempt++) {
         report = make_attempt(runner, task, attempt, announces && attempt == 1);
+        runner->preemptions += keeper_was_preempted(runner->keeper);
         if (report.kind == REPORT_RETRYING)
             send_report(runner, &report);
     }

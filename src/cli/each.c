@@ -36,7 +36,7 @@ const struct command each_command = {
     .summary = "lease GPUs (default: all) and start one worker on each",
     .takes_request = true,
     .takes_command = true,
-    .refuses = "late",
+    .refuses = "late,preemptible,idle",
     .options =
         (const struct command_option[]){
             {"tag", 0, NULL, "start each line of output with its worker's number"},

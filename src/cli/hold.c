@@ -1,6 +1,5 @@
 #include "job/hold.h"
 #include "base/clock.h"
-#include "base/units.h"
 #include "cli/command.h"
 #include "job/say.h"
 
@@ -8,15 +7,12 @@ static int hold_gpus(struct invocation *invocation)
 {
     struct gpulease_request *request = &invocation->request;
     struct gpulease_error error;
-    const char *idle = option(invocation, "idle");
-    int64_t idle_ns = NEVER;
+    int64_t idle_ns = request->idle_ns;
+    request->idle_ns = NEVER;
     if (!option(invocation, "pid") && request->time_ns == NEVER)
         return complain("a hold needs an end: give --time, as in --time 4h, or --pid");
-    if ((idle && parse_duration("--idle", idle, 0, &idle_ns, &error) < 0) ||
-        option_count(invocation, "pid", 1, INT32_MAX, &request->adopt, &error) < 0)
+    if (option_count(invocation, "pid", 1, INT32_MAX, &request->adopt, &error) < 0)
         return complain_of(&error);
-    if (idle_ns == 0)
-        return complain("--idle: 0 would end the hold at once; leave it out");
     return hold_run(request, idle_ns);
 }
 
@@ -25,7 +21,7 @@ const struct command hold_command = {
     .operands = "",
     .summary = "lease GPUs with no command, for --time or while --pid lives, and print the id",
     .takes_request = true,
-    .refuses = "late,uuid,mps,no-hook",
+    .refuses = "late,uuid,mps,no-hook,preemptible,idle",
     .options =
         (const struct command_option[]){
             {"pid", 0, "PID", "adopt this process of yours, and end when it does"},

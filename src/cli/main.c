@@ -7,29 +7,17 @@
 extern const struct command run_command, status_command, devices_command, each_command,
     rank_command, batch_command, auto_command, hold_command, submit_command, logs_command,
     wait_command, requeue_command, cancel_command, report_command, doctor_command, drain_command,
-    completion_command, set_command;
+    completion_command, set_command, park_command, resume_command;
 
 /* In the order of --help. */
 const struct command *const commands[] = {
-    &run_command,
-    &status_command,
-    &batch_command,
-    &cancel_command,
-    &submit_command,
-    &logs_command,
-    &wait_command,
-    &requeue_command,
-    &set_command,
-    &hold_command,
-    &each_command,
-    &rank_command,
-    &auto_command,
-    &devices_command,
-    &report_command,
-    &doctor_command,
-    &drain_command,
-    &completion_command,
-    NULL,
+    &run_command,     &status_command,     &batch_command,
+    &cancel_command,  &submit_command,     &logs_command,
+    &wait_command,    &requeue_command,    &set_command,
+    &park_command,    &resume_command,     &hold_command,
+    &each_command,    &rank_command,       &auto_command,
+    &devices_command, &report_command,     &doctor_command,
+    &drain_command,   &completion_command, NULL,
 };
 
 /* Each group runs from its first command to the next group's. */

@@ -58,7 +58,7 @@ const struct command rank_command = {
     .summary = "under mpirun or srun: give each rank GPUs of its own, from one request",
     .takes_request = true,
     .takes_command = true,
-    .refuses = "late",
+    .refuses = "late,preemptible,idle",
     .options =
         (const struct command_option[]){
             {"gpus-per-rank", 0, "K", "GPUs for each rank (default: 1, or an even part of -n)"},

@@ -1,6 +1,5 @@
 #include "detach/detached_keeper.h"
 
-#include "base/units.h"
 #include "detach/detach.h"
 #include "driver/probe.h"
 #include "job/job.h"
@@ -176,6 +175,28 @@ static void ask_or_check(struct detached *detached, const struct gpulease_reques
         detached_refuse(detached, keeper_wait(keeper));
 }
 
+static int run_once(struct detached *detached, const struct gpulease_request *request,
+                    const struct launch *launch)
+{
+    struct keeper *keeper = detached->keeper;
+    if (request->late) {
+        begin_running(detached);
+        return job_run(keeper, request, launch);
+    }
+
+    /* The log is for the job's output, and status says why it waits. */
+    say_be_quiet(true);
+    if (!keeper_lease(keeper))
+        keeper_ask(keeper, request);
+    int status = keeper_wait(keeper);
+    say_be_quiet(spec_value(&detached->spec, "--quiet"));
+    if (status == 0) {
+        begin_running(detached);
+        status = job_start(keeper, lease_grant(keeper_lease(keeper))->gpus, launch);
+    }
+    return job_finish(keeper, status);
+}
+
 static int run_with_lease(struct detached *detached, char **argv)
 {
     struct keeper *keeper = detached->keeper;
@@ -203,22 +224,15 @@ static int run_with_lease(struct detached *detached, char **argv)
         change_apply(&change, &request);
     if (before.file_limit.rlim_max)
         setrlimit(RLIMIT_NOFILE, &before.file_limit);
-    if (request.late) {
-        begin_running(detached);
-        return job_run(keeper, &request, &launch);
+    int status = run_once(detached, &request, &launch);
+    while (keeper_was_preempted(keeper) && !keeper_relay(keeper)->direct_signal &&
+           !stored_is_cancelled(&detached->job)) {
+        say("%s is queued again", id_text(request.id).text);
+        keeper_reset(keeper);
+        stored_advance(&detached->job, JOB_QUEUED);
+        status = run_once(detached, &request, &launch);
     }
-
-    /* The log is for the job's output, and status says why it waits. */
-    say_be_quiet(true);
-    if (!keeper_lease(keeper))
-        keeper_ask(keeper, &request);
-    int status = keeper_wait(keeper);
-    say_be_quiet(spec_value(&detached->spec, "--quiet"));
-    if (status == 0) {
-        begin_running(detached);
-        status = job_start(keeper, lease_grant(keeper_lease(keeper))->gpus, &launch);
-    }
-    return job_finish(keeper, status);
+    return status;
 }
 
 static int run_own_command(struct detached *detached, char **arguments)

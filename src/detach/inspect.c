@@ -2,7 +2,6 @@
 
 #include "detach/id_lookup.h"
 #include "detach/origin.h"
-#include "detach/store.h"
 #include "lease/describe.h"
 #include "state/history_reader.h"
 
@@ -10,12 +9,13 @@
 
 /* Every answer has them all, and null for what does not apply. */
 static const char *const fields[] = {
-    "id",        "user",       "uid",      "label",     "state",        "status",
-    "outcome",   "parent",     "hold",     "cancelled", "note",         "request",
-    "share",     "vram_bytes", "priority", "time_ms",   "after",        "after_any",
-    "reason",    "reason_ms",  "gpus",     "indices",   "used_bytes",   "peak_bytes",
-    "queued_ms", "started_ms", "ends_ms",  "ended_ms",  "starts_by_ms", "progress",
-    "command",   "folder",     "log",      "now_ms"};
+    "id",          "user",       "uid",      "label",     "state",        "status",
+    "outcome",     "parent",     "hold",     "cancelled", "note",         "request",
+    "share",       "vram_bytes", "priority", "time_ms",   "after",        "after_any",
+    "reason",      "reason_ms",  "gpus",     "indices",   "used_bytes",   "peak_bytes",
+    "queued_ms",   "started_ms", "ends_ms",  "ended_ms",  "starts_by_ms", "progress",
+    "command",     "folder",     "log",      "now_ms",    "parked",       "parked_because",
+    "cannot_park", "parked_ms",  "idle_ms"};
 
 static json_t *list_values(const struct spec *spec, const char *key)
 {

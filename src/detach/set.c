@@ -1,6 +1,5 @@
 #include "detach/set.h"
 
-#include "base/units.h"
 #include "detach/id_lookup.h"
 #include "detach/store.h"
 #include "lease/pool.h"

@@ -5,11 +5,9 @@
 #include "driver/libcuda.h"
 #include "os/channel.h"
 #include "os/child.h"
-#include "os/file.h"
 
 #include <dlfcn.h>
 #include <link.h>
-#include <sys/mman.h>
 
 static __thread bool is_starting;
 
@@ -80,13 +78,8 @@ bool cuda_has_started(const struct machine *machine, struct order *order, gpuset
     return true;
 }
 
-/* The program of cuda_lister.c. It is carried here, and run from memory, because the library may be
- * linked statically or copied alone, and so has no folder in which to find a helper. */
-__asm__(".pushsection .rodata\n"
-        "cuda_lister: .incbin \"" CUDA_LISTER "\"\n"
-        "cuda_lister_end:\n"
-        ".popsection");
-__attribute__((visibility("hidden"))) extern const char cuda_lister[], cuda_lister_end[];
+/* The library may be linked statically or copied alone, and so has no folder for a helper. */
+EMBED_PROGRAM(cuda_lister, CUDA_LISTER);
 
 static int ask_child(const char *visible, int64_t timeout_ns, struct cuda_listing *listing,
                      struct gpulease_error *error)
@@ -94,16 +87,14 @@ static int ask_child(const char *visible, int64_t timeout_ns, struct cuda_listin
     auto_variables struct variables variables = {0};
     variables_set(&variables, "CUDA_VISIBLE_DEVICES", visible);
     variables_set(&variables, "CUDA_INJECTION64_PATH", NULL);
-    auto_close int program = memfd_create("gpu-probe", MFD_CLOEXEC), near = -1, far = -1;
+    auto_close int near = -1, far = -1;
     pid_t pid;
-    if (program < 0 ||
-        !write_at(program, cuda_lister, (uintptr_t)cuda_lister_end - (uintptr_t)cuda_lister, 0) ||
-        !channel_pair(&near, &far) ||
-        child_start(&(struct child_options){.argv = (char *[]){"gpu-probe", NULL},
-                                            .program = word_of("/proc/self/fd/%d", program).text,
-                                            .variables = &variables,
-                                            .stdio = (int[]){far, far, far}},
-                    &pid) != CHILD_STARTED)
+    if (!channel_pair(&near, &far) ||
+        child_start_embedded(cuda_lister, cuda_lister_end,
+                             (struct child_options){.argv = (char *[]){"gpu-probe", NULL},
+                                                    .variables = &variables,
+                                                    .stdio = (int[]){far, far, far}},
+                             &pid) != CHILD_STARTED)
         return fail(error, GPULEASE_SYSTEM, "cannot start a process to load " LIBCUDA ": %m");
     close_fd(&far);
     bool answered =

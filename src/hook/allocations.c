@@ -1,8 +1,9 @@
 #include "hook/allocations.h"
 
 #include "hook/budget.h"
+#include "hook/gate.h"
 #include "hook/imports.h"
-#include "hook/rm_calls.h"
+#include "hook/restoring.h"
 
 #include <pthread.h>
 
@@ -16,12 +17,6 @@ struct object {
     uint32_t client, handle, parent;
     int64_t bytes; /* 0 unless it is memory */
     int gpu;       /* as budget_find_gpu gives it */
-};
-
-struct call {
-    ioctl_function *kernel;
-    int fd;
-    unsigned long request;
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -78,6 +73,9 @@ static void identify_device(const struct call *call, const struct rm_alloc *subd
     call->kernel(call->fd, _IOWR(RM_TYPE, RM_CONTROL, control), &control);
     uuid.text[sizeof uuid.text - 1] = '\0';
     int gpu = budget_find_gpu(uuid.text);
+    if (gpu != UNKNOWN)
+        gate_note_handles(
+            (struct rm_handles){call->fd, subdevice->client, subdevice->parent, subdevice->handle});
     remember((struct object){.client = subdevice->client,
                              .handle = subdevice->parent,
                              .parent = subdevice->client,
@@ -93,11 +91,16 @@ static int allocate_memory(const struct call *call, struct rm_alloc *alloc, uint
 {
     const struct rm_memory *memory = alloc->parameters;
     int64_t bytes = roundup((int64_t)MIN(memory->bytes, LARGEST_BYTES), PAGE_BYTES);
-    if (!budget_charge(gpu, bytes)) {
+    /* What is restored was within the limit when it was saved. */
+    if (restoring_is_on()) {
+        budget_add(gpu, bytes);
+    } else if (!budget_charge(gpu, bytes)) {
         *status = RM_NO_MEMORY;
         return 0;
     }
-    int result = call->kernel(call->fd, call->request, alloc), cause = errno;
+    int result = restoring_call(call, alloc, status,
+                                (struct parameters){alloc->parameters, sizeof *memory}, bytes),
+        cause = errno;
     int64_t given_bytes =
         result == 0 && *status == 0 ? (int64_t)MIN(memory->bytes, LARGEST_BYTES) : 0;
     budget_add(gpu, given_bytes - bytes);
@@ -112,14 +115,16 @@ static int allocate_memory(const struct call *call, struct rm_alloc *alloc, uint
 
 static int allocate(const struct call *call, struct rm_alloc *alloc)
 {
-    uint32_t *status =
-        _IOC_SIZE(call->request) == RM_SHORT_ALLOC_SIZE ? &alloc->short_status : &alloc->status;
+    bool is_short = _IOC_SIZE(call->request) == RM_SHORT_ALLOC_SIZE;
+    uint32_t *status = is_short ? &alloc->short_status : &alloc->status;
     int gpu = alloc->class == RM_VIDEO_MEMORY && alloc->parameters
                   ? gpu_of(alloc->client, alloc->parent)
                   : UNKNOWN;
     if (gpu != UNKNOWN)
         return allocate_memory(call, alloc, status, gpu);
-    int result = call->kernel(call->fd, call->request, alloc);
+    int result = restoring_call(
+        call, alloc, status,
+        (struct parameters){alloc->parameters, is_short ? alloc->short_size : alloc->size}, 0);
     if (result == 0 && *status == 0 && alloc->class == RM_SUBDEVICE)
         identify_device(call, alloc);
     return result;
@@ -157,10 +162,17 @@ static int release(const struct call *call, struct rm_free *freed)
 /* Frameworks size their caches by the free memory, so that must be what is left of the share. */
 static int control(const struct call *call, struct rm_control *query)
 {
-    int result = call->kernel(call->fd, call->request, query);
+    uint32_t command = query->command;
+    if (command == RM_EXPORT_OBJECT || command == RM_IMPORT_OBJECT ||
+        command == RM_EXPORT_OBJECTS || command == RM_IMPORT_OBJECTS)
+        budget_flag(USAGE_SHARES_MEMORY);
+    int result = restoring_call(call, query, &query->status,
+                                (struct parameters){query->parameters, query->size}, 0);
+    if (result == 0 && !query->status && command == RM_GET_MEMORY_INFO)
+        restoring_note_info_size(query->size);
     struct rm_memory_info *info = query->parameters;
-    if (result != 0 || query->status || query->command != RM_GET_MEMORY_INFO || !info ||
-        query->size < sizeof *info)
+    if (result != 0 || query->status || command != RM_GET_MEMORY_INFO || restoring_is_on() ||
+        !info || query->size < sizeof *info)
         return result;
     int64_t left_kib = budget_left(gpu_of(query->client, query->handle)) / 1024;
     for (size_t i = 0; i < MIN(info->count, (query->size - sizeof *info) / sizeof *info->items);
@@ -180,9 +192,13 @@ int allocations_handle(ioctl_function *kernel, int fd, unsigned long request, vo
     if (number == RM_FREE && size == sizeof(struct rm_free))
         return release(&call, argument);
     if (number == RM_CONTROL && size == sizeof(struct rm_control))
-        return control(&call, argument);
+        return gate_pass(&call, argument, control);
     if (number == RM_ALLOC || number == RM_HEAP_CONTROL)
         budget_flag(USAGE_UNCOUNTED);
+    if (number == RM_SHARE || number == RM_DUP_OBJECT)
+        budget_flag(USAGE_SHARES_MEMORY);
+    if (request == UVM_DISABLE_READ_DUPLICATION)
+        budget_flag(USAGE_MANAGED_MEMORY);
     return kernel(fd, request, argument);
 }
 
@@ -195,8 +211,8 @@ static int hooked_ioctl(int fd, unsigned long request, void *argument)
 
 bool allocations_watch(void)
 {
-    int (*get_version)(int *) = libcuda_function("cuDriverGetVersion"), version = 0;
+    int version = libcuda_version();
     owner = getpid();
-    return get_version && get_version(&version) == 0 && version >= OLDEST_KNOWN_CUDA &&
-           version <= NEWEST_KNOWN_CUDA && imports_replace("ioctl", hooked_ioctl, &next_ioctl);
+    return version >= OLDEST_KNOWN_CUDA && version <= NEWEST_KNOWN_CUDA &&
+           imports_replace("ioctl", hooked_ioctl, &next_ioctl);
 }

@@ -4,9 +4,7 @@
  * kernel as one ioctl. So that is the only call that the hook needs to see. */
 #pragma once
 
-#include "base/base.h"
-
-typedef int ioctl_function(int fd, unsigned long request, void *argument);
+#include "hook/rm_calls.h"
 
 /* Returns false, having changed nothing, if the driver is not one whose calls are known. */
 bool allocations_watch(void);

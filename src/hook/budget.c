@@ -6,14 +6,6 @@
 
 #define MAX_NESTING 8
 
-/* One lease. Arrays count by the places of the GPUs in the innermost. */
-struct account {
-    struct usage_table table;
-    int places[MAX_GPUS];          /* in this lease's record */
-    int64_t limit_bytes[MAX_GPUS]; /* 0 if there is none */
-    struct usage_slot *slots[MAX_GPUS];
-};
-
 static struct record lease;
 static struct account accounts[MAX_NESTING];
 static int account_count;
@@ -52,6 +44,12 @@ void budget_open(const struct folder *folder, const struct record *record)
         if (!is_nested)
             break;
     }
+}
+
+struct account *budget_outermost(void)
+{
+    return account_count && accounts[account_count - 1].slots[0] ? &accounts[account_count - 1]
+                                                                 : NULL;
 }
 
 int budget_find_gpu(const char *uuid)

@@ -5,6 +5,14 @@
 #include "state/record.h"
 #include "state/usage_table.h"
 
+/* One lease. Arrays count by the places of the GPUs in the innermost. */
+struct account {
+    struct usage_table table;
+    int places[MAX_GPUS];          /* in this lease's record */
+    int64_t limit_bytes[MAX_GPUS]; /* 0 if there is none */
+    struct usage_slot *slots[MAX_GPUS];
+};
+
 /* Enters the process in the lease of this record. */
 void budget_open(const struct folder *folder, const struct record *record);
 
@@ -19,6 +27,10 @@ void budget_add(int gpu, int64_t bytes);
 
 void budget_note_peak(int gpu);
 int64_t budget_left(int gpu); /* NEVER if there is no limit */
+
+/* The outermost lease, which is the one that can be parked. NULL if the process has no slot there.
+ */
+struct account *budget_outermost(void);
 
 void budget_flag(enum usage_flag flag);
 void budget_note_event(enum usage_event event);

@@ -7,6 +7,7 @@
 #include "hook/budget.h"
 #include "hook/confine.h"
 #include "hook/join.h"
+#include "hook/parker.h"
 #include "hook/share.h"
 #include "hook/wait.h"
 #include "job/late_link.h"
@@ -106,6 +107,8 @@ static void enter_lease(void)
     confine_process(wanted, &note, counts_within);
     if (is_pinned && !allocations_watch())
         budget_flag(USAGE_UNCOUNTED);
+    if (is_pinned)
+        parker_start(&folder);
 }
 
 static int run_next_hook(void)

@@ -17,6 +17,12 @@ void *libcuda_function(const char *name)
     return libcuda() ? dlsym(libcuda(), name) : NULL;
 }
 
+int libcuda_version(void)
+{
+    int (*get_version)(int *) = libcuda_function("cuDriverGetVersion"), version = 0;
+    return get_version && get_version(&version) == 0 ? version : 0;
+}
+
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as integers
 static ElfW(Xword) dynamic_value(const struct link_map *object, ElfW(Sxword) tag)
 {
@@ -26,11 +32,11 @@ static ElfW(Xword) dynamic_value(const struct link_map *object, ElfW(Sxword) tag
     return 0;
 }
 
-static bool is_within(const struct link_map *object, void *address)
+/* Without dladdr, since a thread that is blocked in CUDA may hold the loader's lock. An object's
+ * code lies before its dynamic section. */
+static bool is_in_code(const struct link_map *object, void *address)
 {
-    Dl_info symbol;
-    struct link_map *owner;
-    return dladdr1(address, &symbol, (void **)&owner, RTLD_DL_LINKMAP) && owner == object;
+    return (uintptr_t)address >= object->l_addr && (uintptr_t)address < (uintptr_t)object->l_ld;
 }
 
 static bool write_slot(void **slot, void *value)
@@ -68,7 +74,7 @@ bool imports_replace(const char *name, void *replacement, void *original)
                 continue;
             /* A slot that is not bound yet leads to the loader, which would bind it and undo this.
              */
-            if (!(tables[t].is_lazy && is_within(object, *slot)))
+            if (!(tables[t].is_lazy && is_in_code(object, *slot)))
                 memcpy(original, slot, sizeof *slot);
             found |= write_slot(slot, replacement);
         }

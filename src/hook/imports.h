@@ -11,3 +11,6 @@ bool imports_replace(const char *name, void *replacement, void *original);
 
 /* A function of the libcuda that is loaded, or NULL. */
 void *libcuda_function(const char *name);
+
+/* As cuDriverGetVersion gives it, or 0. */
+int libcuda_version(void);

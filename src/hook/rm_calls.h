@@ -31,13 +31,21 @@ enum rm_class {
 enum rm_command {
     RM_GET_UUID = 0x2080014a,        /* NV2080_CTRL_CMD_GPU_GET_GID_INFO */
     RM_GET_MEMORY_INFO = 0x20801303, /* NV2080_CTRL_CMD_FB_GET_INFO_V2 */
+    /* NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD and the like, by which memory is shared. */
+    RM_EXPORT_OBJECT = 0x3d05,
+    RM_IMPORT_OBJECT = 0x3d06,
+    RM_EXPORT_OBJECTS = 0x3d0b,
+    RM_IMPORT_OBJECTS = 0x3d0c,
 };
+
+/* A call to the module for managed memory, which libcuda makes for each such allocation. */
+#define UVM_DISABLE_READ_DUPLICATION 45
 
 /* NVOS64_PARAMETERS. The shorter NVOS21_PARAMETERS has its status in place of `short_status`. */
 struct rm_alloc {
     uint32_t client, parent, handle, class;
     void *parameters;
-    uint32_t unused, short_status, more_unused[2], status;
+    uint32_t short_size, short_status, size, flags, status;
 };
 #define RM_SHORT_ALLOC_SIZE 32
 
@@ -74,3 +82,18 @@ struct rm_memory_info {
     } items[];
 };
 #define RM_FREE_MEMORY_INDEX 0x16
+
+typedef int ioctl_function(int fd, unsigned long request, void *argument);
+
+/* A call on its way to the kernel. */
+struct call {
+    ioctl_function *kernel;
+    int fd;
+    unsigned long request;
+};
+
+/* What a process has open of one GPU. */
+struct rm_handles {
+    int fd;
+    uint32_t client, device, subdevice;
+};

@@ -6,6 +6,7 @@
 #include "job/say.h"
 #include "job/wrapper.h"
 #include "lease/held.h"
+#include "lease/monitor.h"
 #include "lease/preflight.h"
 #include "lease/trouble.h"
 #include "os/signals.h"
@@ -276,11 +277,19 @@ static void maintain(struct keeper *keeper)
         keeper->measure_ns = sampler_take(keeper->lease, &keeper->result.outcome);
     if (!lease_maintain(keeper->lease) && keeper->state != KEEPER_ENDING)
         end_early(keeper, OUTCOME_CANCELLED);
+    struct monitor_report report = monitor_step(keeper->lease);
+    keeper->maintain_ns = MIN(keeper->maintain_ns, report.next_ns);
+    if (*report.news)
+        say("%s", report.news);
+    if (report.must_end) {
+        keeper->state = KEEPER_ENDING;
+        workers_terminate(&keeper->workers);
+    }
 }
 
 static int64_t time_limit_ns(const struct keeper *keeper)
 {
-    return keeper->state == KEEPER_HOLDING ? lease_grant(keeper->lease)->ends_ns : NEVER;
+    return keeper->state == KEEPER_HOLDING ? monitor_ends_ns(keeper->lease) : NEVER;
 }
 
 bool keeper_step(struct keeper *keeper, struct pollfd *fds, int count, int64_t deadline_ns)

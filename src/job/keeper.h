@@ -10,6 +10,7 @@
 #pragma once
 
 #include "job/relay.h"
+#include "state/usage_table.h"
 
 struct keeper;
 
@@ -39,7 +40,7 @@ enum keeper_state {
     KEEPER_PAUSED,  /* it lets other waiters pass, since the wrapper is stopped */
     KEEPER_GRANTED, /* it holds the lease, and has put off all else until the job has started */
     KEEPER_HOLDING,
-    KEEPER_ENDING, /* time ran out or it was cancelled, and the job has had SIGTERM */
+    KEEPER_ENDING, /* it is out of time, cancelled or preempted, and the job has had SIGTERM */
 };
 
 /* What has become of the present or the last job. */
@@ -104,6 +105,13 @@ const struct relay *keeper_relay(const struct keeper *keeper);
 struct workers *keeper_workers(struct keeper *keeper);
 struct lease *keeper_lease(const struct keeper *keeper); /* NULL if there is none */
 struct loop *keeper_loop(struct keeper *keeper);         /* serves the relay alone */
+
+/* Whether the last job was ended for a waiter's sake, and so is to be queued again. */
+static inline bool keeper_was_preempted(const struct keeper *keeper)
+{
+    const struct outcome *outcome = &keeper_result(keeper)->outcome;
+    return outcome->events & USAGE_PREEMPTED && outcome->kind != OUTCOME_CANCELLED;
+}
 
 static inline bool keeper_is_waiting(const struct keeper *keeper)
 {

@@ -1,5 +1,6 @@
 #include "lease/attribution.h"
 
+#include "lease/parkable.h"
 #include "lease/usage.h"
 
 #include <signal.h>
@@ -60,7 +61,7 @@ static bool may_be_container(const struct snapshot *snapshot, const struct proce
         process->uid == 0 || process->inner_pid != process->pid || process->state == PROCESS_HIDDEN;
     for (int i = 0; i < snapshot->held_count; i++) {
         const struct held_entry *entry = &snapshot->held[i];
-        if (entry->head.kind == RECORD_HELD && gpuset_has(entry->gpus, g) &&
+        if (entry->head.kind == RECORD_HELD && !entry->is_parked && gpuset_has(entry->gpus, g) &&
             (is_contained || entry->uid == process->uid))
             return true;
     }
@@ -91,8 +92,10 @@ static struct attribution attribute(const struct snapshot *snapshot, const struc
     if (is_small && strcmp(process->name, MPS_SERVER) == 0)
         return (struct attribution){USE_IGNORED, -1};
     int lease = find_lease(snapshot, use);
+    /* A parked job has nothing on its GPU, so the reading must be from before. */
     if (lease >= 0 && gpuset_has(snapshot->held[lease].gpus, use->gpu))
-        return (struct attribution){USE_LEASED, lease};
+        return (struct attribution){snapshot->held[lease].is_parked ? USE_ENDING : USE_LEASED,
+                                    lease};
     if (is_ignored_by_name(snapshot, use) ||
         (use->draws && !renders && !draws_for_work(use, lease >= 0)))
         return (struct attribution){USE_IGNORED, -1};
@@ -110,7 +113,8 @@ static struct attribution attribute(const struct snapshot *snapshot, const struc
 static bool is_leased(const struct snapshot *snapshot, int g, bool shares_count)
 {
     for (int i = 0; i < snapshot->held_count; i++)
-        if (snapshot->held[i].head.kind == RECORD_HELD && gpuset_has(snapshot->held[i].gpus, g) &&
+        if (snapshot->held[i].head.kind == RECORD_HELD && !snapshot->held[i].is_parked &&
+            gpuset_has(snapshot->held[i].gpus, g) &&
             (shares_count || !snapshot->held[i].head.terms.share))
             return true;
     return gpuset_has(snapshot->unrecorded, g);
@@ -200,7 +204,7 @@ static const struct held_entry *parent_of(const struct snapshot *snapshot,
  * those within itself. */
 static bool competes(const struct snapshot *snapshot, const struct held_entry *entry)
 {
-    if (entry->head.kind != RECORD_HELD)
+    if (entry->head.kind != RECORD_HELD || (entry->is_parked && entry->parent < 0))
         return false;
     if (entry->parent >= 0 || !entry->head.parent)
         return parent_of(snapshot, entry) == snapshot->scope;
@@ -244,6 +248,9 @@ int snapshot_enter(struct snapshot *snapshot, uint64_t parent, struct gpulease_e
     world->in_service = machine_working(&world->machine) | snapshot->foreign;
     world->in_service &= snapshot->scope ? snapshot->scope->gpus
                                          : ~settings_excluded(snapshot->settings, &world->machine);
+    /* A GPU that has been excluded since must not strand a job that was parked from it. */
+    const struct held_entry *resumed = snapshot_find_lease(snapshot, snapshot->resumed_id);
+    world->in_service |= resumed ? resumed->gpus & machine_working(&world->machine) : 0;
 
     world->served = snapshot->queue_file.head.served;
     world->served_count = LENGTH(snapshot->queue_file.head.served);
@@ -259,8 +266,10 @@ int snapshot_enter(struct snapshot *snapshot, uint64_t parent, struct gpulease_e
     for (int i = 0; i < snapshot->held_count; i++) {
         const struct held_entry *entry = &snapshot->held[i];
         if (competes(snapshot, entry))
-            world->holders[world->holder_count++] =
-                (struct holder){entry->uid, entry->head.terms, entry->gpus, entry->head.started_ns};
+            world->holders[world->holder_count++] = (struct holder){
+                entry->uid,     entry->head.terms,
+                entry->gpus,    entry->head.started_ns,
+                entry->head.id, parkable_yielding(&entry->head, &entry->usage.head)};
     }
     for (int g = 0; g < snapshot->reading->gpu_count; g++) {
         struct gpu_usage *usage = &world->usage[g];

@@ -3,8 +3,8 @@
 #include "base/units.h"
 #include "lease/crowd.h"
 #include "lease/internal.h"
+#include "state/parking.h"
 #include "state/queue_file.h"
-#include "state/usage_table.h"
 
 #include <stddef.h>
 
@@ -102,13 +102,15 @@ int change_check(const struct control *control, const struct change *change,
                     "%s was started by an older gpulease, which takes no changes", id.text);
     if (head->kind != RECORD_HELD || !change->time_ns)
         return 0;
-    if (now_ns() >= head->ends_ns)
+    struct usage_head usage = usage_read_head(control->file.fd);
+    int64_t running_ns = now_ns() - parking_total_ns(&usage.parking, now_ns());
+    if (running_ns >= head->ends_ns)
         return fail(error, GPULEASE_IMPOSSIBLE, "%s has already run out of time", id.text);
-    if (now_ns() - head->started_ns >= change->time_ns)
+    if (running_ns - head->started_ns >= change->time_ns)
         return fail(error, GPULEASE_IMPOSSIBLE,
                     "%s has run for %s, and its time counts from its start; give it more than "
                     "that, or cancel it",
-                    id.text, duration_text(now_ns() - head->started_ns).text);
+                    id.text, duration_text(running_ns - head->started_ns).text);
     return 0;
 }
 

@@ -54,6 +54,7 @@ enum record_health claim_check_record(struct lease *lease)
         return lease->record_fd < 0 ? RECORD_REMOVED : RECORD_IN_PLACE;
     if (control_has(status.st_mode, CONTROL_CANCEL))
         return RECORD_CANCELLED;
+    lease->is_held_back = control_has(status.st_mode, CONTROL_PARK);
     if (status.st_nlink == 0)
         return RECORD_REMOVED;
     if (control_has(status.st_mode, CONTROL_SET))
@@ -133,7 +134,8 @@ static void write_claim(const struct lease *lease, const struct snapshot *snapsh
     int64_t time_ns = lease_time_limit_ns(lease);
     claim->head = lease->record.head;
     claim->head.kind = RECORD_HELD;
-    if (lease->options.purpose != FOR_ORDINALS && !lease->request.no_hook && *hook_path())
+    if ((lease->options.purpose == FOR_JOB || lease->options.purpose == FOR_USE) &&
+        !lease->request.no_hook && *hook_path())
         claim->head.flags |= RECORD_HAS_HOOK;
     claim->head.parent = snapshot->scope ? snapshot->scope->head.id : 0;
     claim->head.started_ns = now_ns();
@@ -210,7 +212,8 @@ int claim_gpus(struct lease *lease, struct snapshot *snapshot, gpuset gpus,
         return 0;
     }
     queue_file_remove(&snapshot->queue_file, ticket_of(claim.head.id, claim.head.request_class));
-    queue_file_note_served(&snapshot->queue_file, geteuid());
+    if (!lease->request.preemptible)
+        queue_file_note_served(&snapshot->queue_file, geteuid());
     lease->record.head = claim.head;
     memcpy(lease->record.gpus, claim.gpus, (size_t)claim.head.gpu_count * sizeof *claim.gpus);
     lease->grant = make_grant(lease, machine, gpus);

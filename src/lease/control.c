@@ -54,6 +54,13 @@ bool control_send(const struct control *control, enum control_request request)
     return control_mark(control->file.fd, request);
 }
 
+bool control_clear(int record_fd, enum control_request request)
+{
+    struct stat status;
+    return fstat(record_fd, &status) == 0 &&
+           fchmod(record_fd, status.st_mode & 0777 & ~(mode_t)request) == 0;
+}
+
 void control_wake(const struct folder *folder, const struct control *control)
 {
     struct stat record;

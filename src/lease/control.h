@@ -11,7 +11,8 @@
 
 enum control_request {
     CONTROL_CANCEL = S_IXUSR,
-    CONTROL_SET = S_IXOTH, /* change.h; it stays set */
+    CONTROL_PARK = S_IXGRP, /* while it is set, a job stays parked and a waiter is held back */
+    CONTROL_SET = S_IXOTH,  /* change.h; it stays set */
 };
 
 /* The sender's end. */
@@ -36,6 +37,9 @@ void control_close(struct control *control);
 /* Adds a request to those that a file has. Both return false with errno. */
 bool control_mark(int fd, enum control_request request);
 bool control_send(const struct control *control, enum control_request request);
+
+/* Takes a request back, at either end. */
+bool control_clear(int record_fd, enum control_request request);
 
 /* A call of its own, so that many can be asked before any acts. */
 void control_wake(const struct folder *folder, const struct control *control);

@@ -3,7 +3,9 @@
 #include "lease/change.h"
 #include "lease/crowd.h"
 #include "lease/outlook.h"
+#include "lease/parkable.h"
 #include "lease/status.h"
+#include "policy/explain.h"
 
 /* Holders take readings too, so in a crowd there mostly is one this new. */
 #define OLDEST_READING_NS (2 * SECOND)
@@ -36,6 +38,7 @@ static void put_request(json_t *object, const struct record *record)
     request_init(&request);
     request.terms = head->terms;
     request.counted = true;
+    request.preemptible = head->flags & RECORD_PREEMPTIBLE;
     request.time_ns = record_limit_ns(head);
     describe_options(object, &request);
     int64_t promise_bytes =
@@ -93,17 +96,46 @@ static int64_t measure_bytes(struct node *node, const struct record *record, uid
     return most_bytes;
 }
 
-static void put_memory(json_t *object, struct node *node, const struct record *record,
-                       const struct record_file *file)
+void describe_parking(json_t *object, const struct record_head *head, const char *uuid,
+                      const struct usage_summary *usage, bool has_unseen_process)
+{
+    const struct parking *parking = &usage->head.parking;
+    enum parking_state state = parking_state_of(parking->phase);
+    enum parking_obstacle obstacle = parkable_by_record(head, uuid, usage);
+    obstacle = obstacle             ? obstacle
+               : has_unseen_process ? PARKING_UNSEEN_PROCESS
+                                    : parking->obstacle;
+    int64_t now = now_ns(), parked_ns = parking_total_ns(parking, now);
+    int64_t idle_ms = MAX(now - parkable_idle_since_ns(head, &usage->head), 0) / MILLISECOND;
+    bool is_leaving = state != JOB_IS_RUNNING && state != JOB_IS_RESUMING;
+    if (state != JOB_IS_RUNNING)
+        json_put(object, "state", json_string(parking_state_names[state]));
+    json_put(object, "parked", json_boolean(field_is(object, "state", "parked")));
+    json_put(object, "parked_because", json_text(is_leaving ? explain_cause(parking->cause) : ""));
+    json_put(object, "cannot_park", json_text(is_leaving ? "" : parking_obstacle_text(obstacle)));
+    json_put(object, "parked_ms", json_integer(parked_ns / MILLISECOND));
+    json_put(object, "idle_ms",
+             json_known(usage->head.active_ns && !has_unseen_process ? idle_ms : UNKNOWN));
+    json_put(object, "ends_ms",
+             json_moment(head->ends_ns == NEVER ? NEVER : head->ends_ns + parked_ns));
+}
+
+static void put_usage(json_t *object, struct node *node, const struct record *record,
+                      const struct record_file *file)
 {
     struct usage_summary usage = usage_summarize(file->fd);
     bool is_counted = usage.contexts && !(usage.flags & USAGE_UNCOUNTED);
     json_put(object, "peak_bytes",
              json_known(usage.head.peak_bytes ? usage.head.peak_bytes : UNKNOWN));
+    describe_parking(object, &record->head, record->gpus[0].uuid, &usage, false);
     if (crowd_is_large(&node->folder) ||
-        !copy_from_status(object, "leases", "used_bytes,peak_bytes"))
+        !copy_from_status(object, "leases", "used_bytes,peak_bytes,cannot_park,idle_ms"))
         json_put(object, "used_bytes",
                  json_known(is_counted ? usage.bytes : measure_bytes(node, record, file->uid)));
+    if (!*field_text(object, "cannot_park") &&
+        !parkable_has_room(record_is_local(&record->head) ? record->head.pid : getpid(),
+                           usage.bytes))
+        json_put(object, "cannot_park", json_string(parking_obstacle_text(PARKING_HOST_MEMORY)));
 }
 
 static void put_grant(json_t *object, const struct record *record)
@@ -113,7 +145,6 @@ static void put_grant(json_t *object, const struct record *record)
         json_array_append_new(gpus, json_text(record->gpus[i].uuid));
     json_put(object, "gpus", gpus);
     json_put(object, "started_ms", json_moment(record->head.started_ns));
-    json_put(object, "ends_ms", json_moment(record->head.ends_ns));
 }
 
 void describe_record(json_t *object, struct node *node, const struct control *control)
@@ -140,5 +171,5 @@ void describe_record(json_t *object, struct node *node, const struct control *co
         return;
     }
     put_grant(object, &record);
-    put_memory(object, node, &record, &control->file);
+    put_usage(object, node, &record, &control->file);
 }

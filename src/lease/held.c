@@ -20,8 +20,10 @@ bool lease_maintain(struct lease *lease)
 {
     enum record_health health = claim_check_record(lease);
     if (health == RECORD_REMOVED && folder_open(&lease->node.folder, NULL) == 0 &&
-        claim_publish(lease, &lease->record, NULL) == 0)
+        claim_publish(lease, &lease->record, NULL) == 0) {
         gpu_locks_take(&lease->node.folder, &lease->record);
+        lease->was_republished = true;
+    }
     lease_touch(lease);
     return health != RECORD_CANCELLED;
 }

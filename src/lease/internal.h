@@ -1,8 +1,8 @@
 /* The inside of a lease, for the files of this folder alone. */
 #pragma once
 
-#include "lease/lease.h"
 #include "lease/node.h"
+#include "lease/resumer.h"
 #include "state/wake_fifo.h"
 
 #define MAX_DEFERRALS 8
@@ -11,6 +11,17 @@
 struct deferral {
     uint64_t id;
     int64_t since_ns;
+};
+
+/* All zero until the lease may be parked. */
+struct monitor {
+    struct usage_table table;
+    struct resumer resumer;
+    int64_t look_ns;     /* when to look at the queue again */
+    int64_t read_ns;     /* when it last read the driver for that */
+    int64_t settings_ns; /* when they were last read */
+    bool serves_owner, has_told_parked;
+    uint32_t count_when_asked, told_count; /* of the job's parkings */
 };
 
 struct lease {
@@ -26,6 +37,7 @@ struct lease {
     /* While it waits. `events` is an epoll descriptor over the other two. */
     int events, fifo, timer;
     struct wait_status status;
+    bool is_held_back; /* by `gpulease park` */
     int64_t give_up_ns, next_pass_ns, last_read_ns, parent_seen_ns;
     bool watches;      /* its timer is short, since others rely on what it notices */
     int working_count; /* how many GPUs worked when its pool was found */
@@ -42,6 +54,8 @@ struct lease {
     /* While it is held. */
     struct grant grant;
     int mps_fd;
+    bool was_republished; /* its record was deleted */
+    struct monitor monitor;
 
     /* Last, since they are large and mostly unused, and need not be zeroed. */
     struct record record;

@@ -24,9 +24,13 @@ static int64_t add_ns(int64_t time_ns, int64_t span_ns)
 }
 
 /* A lease that is overdue has lost its keeper, and the end of a hold leaves an adopted process. */
-static int64_t find_end_ns(const struct world *world, const struct record_head *head)
+static int64_t find_end_ns(const struct world *world, const struct held_entry *entry)
 {
-    int64_t end_ns = add_ns(head->ends_ns, HANDOVER_NS);
+    const struct record_head *head = &entry->head;
+    /* The time of a parked job stands still. */
+    int64_t end_ns = entry->is_parked
+                         ? NEVER
+                         : add_ns(head->ends_ns, entry->usage.head.parking.parked_ns + HANDOVER_NS);
     return end_ns < world->now_ns || (head->flags & RECORD_IS_HOLD && *head->note) ? NEVER : end_ns;
 }
 
@@ -39,7 +43,7 @@ static int64_t find_empty_ns(const struct snapshot *snapshot, gpuset gpus)
         const struct held_entry *entry = &snapshot->held[i];
         if (entry->head.kind == RECORD_HELD && entry->gpus & gpus &&
             (entry->parent < 0 || snapshot->held[entry->parent].head.flags & RECORD_IS_HOLD))
-            empty_ns = MAX(empty_ns, find_end_ns(&snapshot->world, &entry->head));
+            empty_ns = MAX(empty_ns, find_end_ns(&snapshot->world, entry));
     }
     return empty_ns;
 }

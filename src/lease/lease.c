@@ -37,7 +37,9 @@ void lease_set_state(struct lease *lease, enum lease_state state)
 /* Makes the record that of a request which has just arrived. */
 static void arrive(struct lease *lease, uint64_t id)
 {
-    static const int flags[] = {[FOR_USE] = RECORD_LASTS_UNTIL_EXIT, [FOR_JOB] = RECORD_HAS_KEEPER};
+    static const int flags[] = {[FOR_USE] = RECORD_LASTS_UNTIL_EXIT,
+                                [FOR_JOB] = RECORD_HAS_KEEPER,
+                                [FOR_RESUMING] = RECORD_RESUMES};
     const struct gpulease_request *request = &lease->request;
     int64_t now = lease->parent_seen_ns = now_ns();
     lease->give_up_ns = request->wait_ns == NEVER ? NEVER : now + request->wait_ns;
@@ -46,7 +48,8 @@ static void arrive(struct lease *lease, uint64_t id)
         .id = id,
         .parent = request_parent(request),
         .kind = RECORD_WAITING,
-        .flags = flags[lease->options.purpose] | RECORD_TAKES_CHANGES,
+        .flags = flags[lease->options.purpose] | RECORD_TAKES_CHANGES | RECORD_MAY_PREEMPT |
+                 (request->preemptible ? RECORD_PREEMPTIBLE : 0),
         .terms = request->terms,
         .arrived_ns = now,
         .ends_ns = NEVER,
@@ -54,6 +57,8 @@ static void arrive(struct lease *lease, uint64_t id)
         .pid = request->adopt ? request->adopt : lease->owner,
     };
     text_copy(lease->record.head.label, LABEL_SIZE, request->label);
+    if (request->resumes)
+        text_copy(lease->record.head.note, NOTE_SIZE, id_text(request->resumes).text);
 }
 
 /* The GPUs on which the job, before it has a lease, already has a context. */
@@ -78,7 +83,7 @@ uint64_t lease_request_class(const struct record *record)
     const struct record_head *head = &record->head;
     uint64_t class =
         hash_bytes(proc_driver_view() ^ head->parent, &head->terms, sizeof head->terms);
-    uid_t who[] = {geteuid(), 0};
+    uid_t who[] = {geteuid(), 0, head->flags & (RECORD_PREEMPTIBLE | RECORD_RESUMES)};
     for (int i = 0; i < head->gpu_count; i++) {
         class = hash_text(class, record->gpus[i].uuid);
         who[1] = record->gpus[i].has_context ? (uid_t)head->pid : who[1];
@@ -346,7 +351,7 @@ static void release(struct lease *lease, const struct outcome *outcome, enum lea
     if (is_unlinked(lease->node.folder.held))
         folder_open(&lease->node.folder, NULL);
     schedule_send_wakeups(lease);
-    if (was_held)
+    if (was_held && lease->options.purpose != FOR_RESUMING)
         note_lingering_memory(lease, outcome ? outcome->kind : OUTCOME_EXITED);
     bool logs = was_held && outcome && !(lease->record.head.flags & RECORD_LOGGED);
     struct outcome whole = logs ? lease_outcome(lease, outcome) : (struct outcome){0};
@@ -359,6 +364,9 @@ void lease_end(struct lease *lease, const struct outcome *outcome)
 {
     if (!lease)
         return;
+    if (lease->owner == getpid())
+        resumer_stop(&lease->monitor.resumer);
+    usage_table_close(&lease->monitor.table);
     if (lease->owner == getpid() && lease->state != LEASE_ENDED)
         release(lease, outcome, LEASE_ENDED);
     close_fd(&lease->record_fd);

@@ -5,6 +5,9 @@
  *      |                        |                      |
  *      +------------------------+-------> ENDED <------+
  *
+ * While it is held, its job may be parked and resumed. Every process of the job must see that, so
+ * those states are kept in the record's file (state/parking.h).
+ *
  * A request that fits at once goes straight from NEW to HELD. One that fails is ENDED, and so is
  * every lease in lease_end. An accepted request that meets a failing driver is WAITING too, but has
  * no record until the driver shows the GPUs that it needs. */
@@ -30,6 +33,7 @@ struct lease_options {
         FOR_ORDINALS, /* the process picks its GPUs with cudaSetDevice */
         FOR_USE,      /* the process will be restricted to them */
         FOR_JOB,      /* a keeper will restrict its job to them */
+        FOR_RESUMING, /* it is handed on to a parked lease at once (resumer.h) */
     } purpose;
     /* Whether the calling thread holds that lease, and so cannot wait for its end. May be NULL. */
     bool (*is_held_by_caller)(uint64_t id);

@@ -49,6 +49,7 @@ struct measurement lease_measure(struct lease *lease, int64_t max_age_ns)
             continue;
         }
         int64_t promise_bytes = terms_promise(&lease->record.head.terms, gpu);
+        measurement.processes++;
         bytes[use->gpu] += MAX(use->bytes, 0);
         measurement.bytes = MAX(measurement.bytes, bytes[use->gpu]);
         if (promise_bytes && bytes[use->gpu] > promise_bytes)

@@ -11,6 +11,7 @@ struct outcome lease_outcome(const struct lease *lease, const struct outcome *ou
 
 /* By NVML, of the holder and its descendants. All zero if the driver does not answer. */
 struct measurement {
+    int processes;         /* on the lease's GPUs */
     int64_t bytes;         /* the most on any one GPU of the lease */
     int64_t promise_bytes; /* the promise that they exceed, or 0 */
     struct word stray;     /* a process on a GPU outside the lease, and that GPU; or "" */

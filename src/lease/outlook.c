@@ -1,7 +1,6 @@
 #include "lease/outlook.h"
 
 #include "base/units.h"
-#include "lease/attribution.h"
 #include "lease/crowd.h"
 #include "lease/internal.h"
 #include "lease/latest_start.h"
@@ -55,7 +54,8 @@ static int64_t explain(const struct snapshot *snapshot, const struct queue_entry
                        bool has_whole_queue, char *reason, size_t size)
 {
     const struct verdict *verdict = &entry->waiter.verdict;
-    if (verdict->kind == VERDICT_START || verdict->kind == VERDICT_UNRESPONSIVE)
+    if (verdict->kind == VERDICT_START || verdict->kind == VERDICT_PREEMPT ||
+        verdict->kind == VERDICT_UNRESPONSIVE)
         return NEVER;
     uint64_t hold =
         entry->head.flags & RECORD_HAS_KEEPER ? find_idle_hold(snapshot, &entry->waiter) : 0;

@@ -134,7 +134,9 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
     const struct machine *machine =
         &(struct machine){node->reading->gpu_count, node->reading->gpus};
     gpuset named = every_gpu(machine);
-    int result = view_resolve(machine, settings, with_order, view, error);
+    /* A parked job returns to the GPU that it left, whatever has become of its environment. */
+    *view = (struct view){.gpus = named};
+    int result = request->resumes ? 0 : view_resolve(machine, settings, with_order, view, error);
     if (result == 0)
         result = check_view(request, machine, view, error);
     if (result == 0 && request->on[0])
@@ -161,7 +163,7 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
     *pool = request_filter(request, machine, *pool);
     REFUSE_IF_SHORT(*pool, "%d have the model, memory and capability named; see `gpulease devices`",
                     gpuset_count(*pool));
-    gpuset excluded = *pool & settings_excluded(settings, machine);
+    gpuset excluded = request->resumes ? 0 : *pool & settings_excluded(settings, machine);
     *pool &= ~excluded;
     REFUSE_IF_SHORT(*pool, "%.200s excludes GPU %s, which leaves %d", settings_path(),
                     gpuset_text(machine, excluded).text, gpuset_count(*pool));

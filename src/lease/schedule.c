@@ -241,6 +241,7 @@ static int decide(const struct pass *pass, struct snapshot *snapshot, struct que
     *self = waiters_add(snapshot, &lease->record, geteuid(), pool);
     if (!*self)
         return fail_memory(error);
+    (*self)->waiter.is_held_back = (*self)->waiter.unresponsive = lease->is_held_back;
     do
         result = waiters_decide(snapshot, *self, error);
     while (result == 0 && !snapshot->is_stale && skip_overdue(lease, snapshot, *self, deferrals));
@@ -268,7 +269,9 @@ static int run_round(struct pass *pass, bool is_last, struct gpulease_error *err
 {
     struct lease *lease = pass->lease;
     auto_snapshot struct snapshot snapshot = {
-        SNAPSHOT_OF(&lease->node), .is_stale = pass->freshness == READING_STALE,
+        SNAPSHOT_OF(&lease->node),
+        .is_stale = pass->freshness == READING_STALE,
+        .resumed_id = lease->request.resumes,
         .checks_all_locks = pass->has_lost_race,
         .checks_pollers = pass->trigger == TRIGGER_TIMER && lease->watches,
         .is_routine = pass->trigger == TRIGGER_TIMER && !lease->watches};

@@ -110,9 +110,10 @@ static int load_held(const char *name, void *context)
     /* A job can outlive its keeper, and then nobody else notes that it still runs. */
     if (state == RECORD_LIVE && epoch_ms(now_ns() - 2 * SECOND) > file.last_seen_ms)
         record_touch(file.fd);
-    struct usage_summary usage = state == RECORD_LIVE && snapshot->read_only
-                                     ? usage_summarize(file.fd)
-                                     : (struct usage_summary){0};
+    struct usage_summary usage = {0};
+    if (state == RECORD_LIVE && file.size > USAGE_OFFSET)
+        usage = snapshot->read_only ? usage_summarize(file.fd)
+                                    : (struct usage_summary){usage_read_head(file.fd)};
     close_fd(&file.fd);
     if (state != RECORD_LIVE || record.head.kind == RECORD_WAITING)
         return state == RECORD_FAILED ? -1 : 0;
@@ -124,6 +125,7 @@ static int load_held(const char *name, void *context)
         .uid = file.uid,
         .gpus = snapshot_gpus(snapshot, &record, true),
         .cancelled = control_has(file.mode, CONTROL_CANCEL),
+        .is_parked = is_parked(&usage.head.parking) || id == snapshot->resumed_id,
         .usage = usage,
     };
     return 0;
@@ -144,7 +146,8 @@ static gpuset find_unrecorded(const struct snapshot *snapshot, gpuset gpus)
         return gpus;
     gpuset unrecorded = 0;
     for_each_gpu(g, gpus) {
-        int count = 0;
+        int count = snapshot->resumed_id != 0;
+        ids[0] = snapshot->resumed_id;
         for (int i = 0; i < snapshot->held_count; i++)
             if (gpuset_has(snapshot->held[i].gpus, g))
                 ids[count++] = snapshot->held[i].head.id;
@@ -171,6 +174,10 @@ int snapshot_load(struct snapshot *snapshot, uint64_t parent, struct gpulease_er
             snapshot_find_lease(snapshot, snapshot->held[i].head.parent);
         snapshot->held[i].parent = outer ? (int)(outer - snapshot->held) : -1;
     }
+    for (int i = 0; i < snapshot->held_count; i++)
+        for (int outer = i, depth = 0; outer >= 0 && depth < MAX_DEPTH;
+             outer = snapshot->held[outer].parent, depth++)
+            snapshot->held[i].is_parked |= snapshot->held[outer].is_parked;
     /* Beside other leases the check costs a call for each, and snapshot_confirm makes it anyway. */
     gpuset suspects = machine_working(machine);
     for (int i = 0; i < snapshot->held_count && !snapshot->checks_all_locks && !snapshot->read_only;
@@ -220,11 +227,29 @@ static int find_rival(const char *name, void *context)
     return (snapshot_gpus(confirmation->snapshot, &record, false) & confirmation->gpus) != 0;
 }
 
+/* A resumer's own record goes once its job holds the GPU again, and the listing may have missed
+ * both. So the parked leases are read last. */
+static bool has_resumed(const struct snapshot *snapshot, gpuset gpus)
+{
+    for (const struct held_entry *entry = snapshot->held;
+         entry < snapshot->held + snapshot->held_count && !snapshot->scope; entry++) {
+        struct stat status;
+        if (!is_parked(&entry->usage.head.parking) || !(entry->gpus & gpus))
+            continue;
+        auto_close int fd = folder_open_file(snapshot->folder->held, id_text(entry->head.id).text,
+                                             O_RDONLY, S_IFREG, &status);
+        if (usage_read_head(fd).parking.phase != entry->usage.head.parking.phase)
+            return true;
+    }
+    return false;
+}
+
 bool snapshot_confirm(struct snapshot *snapshot, const struct record *claim)
 {
     struct confirmation confirmation = {
         .snapshot = snapshot, .claim = claim, .gpus = snapshot_gpus(snapshot, claim, false)};
     return directory_list(snapshot->folder->held, find_rival, &confirmation) == 0 &&
            confirmation.saw_claim && (confirmation.saw_parent || !snapshot->scope) &&
-           !find_unrecorded(snapshot, confirmation.gpus);
+           !find_unrecorded(snapshot, confirmation.gpus) &&
+           !has_resumed(snapshot, confirmation.gpus);
 }

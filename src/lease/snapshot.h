@@ -3,10 +3,10 @@
 
 #include "driver/reading.h"
 #include "lease/use_kind.h"
+#include "state/parking.h"
 #include "state/queue_file.h"
 #include "state/record.h"
 #include "state/settings.h"
-#include "state/usage_table.h"
 
 /* A live record in held/: a lease, or a note of idle contexts. */
 struct held_entry {
@@ -14,7 +14,8 @@ struct held_entry {
     uid_t uid;
     gpuset gpus;
     bool cancelled;
-    struct usage_summary usage; /* only in a read-only snapshot */
+    bool is_parked;             /* it or a lease around it is, and so it holds nothing */
+    struct usage_summary usage; /* only its head, unless the snapshot is read-only */
     int parent;                 /* its place among the entries; -1 if it has none that is live */
 };
 
@@ -36,6 +37,7 @@ struct snapshot {
     const struct folder *folder;
     const struct settings *settings;
     const struct reading *reading;
+    uint64_t resumed_id;   /* the caller knows this lease to be parked, whatever its record says */
     bool is_stale;         /* the reading is old: trust it only for which GPUs there are */
     bool checks_all_locks; /* look for GPU locks without a record on every GPU */
     bool read_only;        /* take no lock, remove nothing, and read the whole queue */

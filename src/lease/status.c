@@ -1,8 +1,8 @@
 #include "lease/status.h"
 
 #include "lease/attribution.h"
+#include "lease/describe.h"
 #include "lease/index_drain.h"
-#include "lease/node.h"
 #include "lease/outlook.h"
 #include "lease/waiters.h"
 #include "policy/explain.h"
@@ -82,7 +82,8 @@ static void explain_reservation(const struct world *world, int g, char *detail, 
     for (int i = 0; i < world->waiter_count; i++) {
         const struct queue_entry *entry = (struct queue_entry *)world->waiters[i];
         const struct verdict *verdict = &entry->waiter.verdict;
-        if (verdict->kind == VERDICT_RESERVE && gpuset_has(verdict->gpus, g))
+        if ((verdict->kind == VERDICT_RESERVE || verdict->kind == VERDICT_PREEMPT) &&
+            gpuset_has(verdict->gpus, g))
             snprintf(detail, size, "kept for %s", id_text(entry->head.id).text);
     }
 }
@@ -179,6 +180,7 @@ static json_t *describe_request(const struct record_head *head, uid_t uid, const
     put_user(object, uid);
     json_put(object, "label", json_text(head->label));
     json_put(object, "parent", json_id(head->parent));
+    json_put(object, "preemptible", json_boolean(head->flags & RECORD_PREEMPTIBLE));
     json_put(object, "share", json_boolean(head->terms.share));
     int64_t promise_bytes = terms_promise(&head->terms, gpu);
     json_put(object, "vram_bytes", json_known(promise_bytes ? promise_bytes : UNKNOWN));
@@ -193,8 +195,9 @@ static bool encloses(const struct snapshot *snapshot, int outer, int lease)
     return lease == outer;
 }
 
-/* What the lease's processes, and those of the leases within it, do on the GPUs. */
-static void put_usage(json_t *object, const struct snapshot *snapshot, int lease)
+/* What the lease's processes, and those of the leases within it, do on the GPUs. Returns how many
+ * the driver lists. */
+static int put_usage(json_t *object, const struct snapshot *snapshot, int lease)
 {
     const struct held_entry *entry = &snapshot->held[lease];
     int64_t bytes[MAX_GPUS] = {0}, most_bytes = UNKNOWN;
@@ -240,6 +243,7 @@ static void put_usage(json_t *object, const struct snapshot *snapshot, int lease
     json_put(object, "stopped", json_boolean(stopped));
     json_put(object, "overrun", json_boolean(overrun));
     json_put(object, "strays", json_integer(strays));
+    return processes;
 }
 
 static json_t *describe_lease(const struct snapshot *snapshot, int lease)
@@ -256,9 +260,11 @@ static json_t *describe_lease(const struct snapshot *snapshot, int lease)
     json_put(object, "cancelled", json_boolean(entry->cancelled));
     json_put(object, "pid", json_known(record_is_local(head) ? head->pid : UNKNOWN));
     json_put(object, "started_ms", json_integer(epoch_ms(head->started_ns)));
-    json_put(object, "ends_ms", json_moment(head->ends_ns));
     json_put(object, "note", json_text(head->note));
-    put_usage(object, snapshot, lease);
+    int processes = put_usage(object, snapshot, lease);
+    json_put(object, "state", json_string(entry->is_parked ? "parked" : "running"));
+    describe_parking(object, head, snapshot->gpus[gpuset_first(entry->gpus)].uuid, &entry->usage,
+                     processes > entry->usage.contexts);
     return object;
 }
 
@@ -293,7 +299,10 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
 {
     const struct waiter *waiter = &entry->waiter;
     char reason[320];
-    explain_verdict(&snapshot->world, waiter, reason, sizeof reason);
+    size_t used = waiter->resumes ? (size_t)snprintf(reason, sizeof reason,
+                                                     "to resume %.8s: ", entry->head.note)
+                                  : 0;
+    explain_verdict(&snapshot->world, waiter, reason + used, sizeof reason - used);
     int64_t start_ns = outlook_explain(snapshot, entry, reason, sizeof reason);
     struct gpu unknown = {.usable_bytes = UNKNOWN};
     json_t *object =
@@ -302,6 +311,8 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
     json_put(object, "needs", json_integer(waiter->verdict.needs));
     json_put(object, "behind", json_integer(waiter->verdict.behind));
     json_put(object, "priority", json_integer(waiter->terms.priority));
+    json_put(object, "resumes", json_id(waiter->resumes ? id_parse(entry->head.note) : 0));
+    json_put(object, "held_back", json_boolean(waiter->is_held_back));
     json_put(object, "reason", json_string(reason));
     json_put(object, "starts_by_ms", json_moment(start_ns));
     return object;

@@ -74,7 +74,8 @@ static int64_t track_baseline(struct snapshot *snapshot, int g, gpuset group)
     struct gpu_notes notes = queue_file_notes(&snapshot->queue_file, key.text);
     bool is_leased = snapshot->unrecorded & group;
     for (int i = 0; i < snapshot->held_count; i++)
-        is_leased |= snapshot->held[i].head.kind == RECORD_HELD && snapshot->held[i].gpus & group;
+        is_leased |= snapshot->held[i].head.kind == RECORD_HELD && !snapshot->held[i].is_parked &&
+                     snapshot->held[i].gpus & group;
     uid_t mib = gpu->used_bytes < SMALLEST_BASELINE_BYTES ? 0 : (uid_t)(gpu->used_bytes / MIB);
     if (is_leased)
         return (uid_t)notes.seen_uid * MIB;

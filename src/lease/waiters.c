@@ -42,6 +42,9 @@ struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *
     entry->is_responsive = false;
     entry->waiter = (struct waiter){
         .uid = uid,
+        .is_preemptible = head->flags & RECORD_PREEMPTIBLE,
+        .resumes = head->flags & RECORD_RESUMES,
+        .may_preempt = head->flags & RECORD_MAY_PREEMPT,
         .terms = head->terms,
         /* Whatever a record claims, it shares no class with another user's. */
         .request_class = head->request_class ^ uid,
@@ -105,31 +108,29 @@ void waiters_sweep_ticketless(struct snapshot *snapshot)
 /* Reads the record of the ticket at `place`, and keeps the queue and its index true to it. Only a
  * waiter that still wants its turn is RECORD_LIVE. */
 static enum record_state read_ticket(struct snapshot *snapshot, int place, struct record *record,
-                                     uid_t *uid)
+                                     struct record_file *file)
 {
     struct queue_file *queue_file = &snapshot->queue_file;
-    struct record_file file = {.fd = -1};
     uint64_t ticket = queue_file->tickets[place];
-    enum record_state state = read_or_sweep(snapshot, ticket & ID_MASK, record, &file);
+    enum record_state state = read_or_sweep(snapshot, ticket & ID_MASK, record, file);
     if (state == RECORD_ABSENT)
         queue_file_remove(queue_file, ticket);
-    close_fd(&file.fd);
+    close_fd(&file->fd);
     if (state != RECORD_LIVE)
         return state;
-    *uid = file.uid;
     if (queue_file->summaries)
-        queue_file_summarize(queue_file, place, family_summarize(ticket, record, file.uid));
-    bool waits = record->head.kind == RECORD_WAITING && !control_has(file.mode, CONTROL_CANCEL);
+        queue_file_summarize(queue_file, place, family_summarize(ticket, record, file->uid));
+    bool waits = record->head.kind == RECORD_WAITING && !control_has(file->mode, CONTROL_CANCEL);
     return waits ? RECORD_LIVE : RECORD_ABSENT;
 }
 
 void waiters_sweep_tickets(struct snapshot *snapshot)
 {
     struct record record;
-    uid_t uid;
+    struct record_file file;
     for (int i = 0; i < snapshot->queue_file.count; i++)
         if (snapshot->queue_file.tickets[i])
-            read_ticket(snapshot, i, &record, &uid);
+            read_ticket(snapshot, i, &record, &file);
 }
 
 /* Gives the ticket's entry, or NULL if it is not a live waiter. Once a stopped waiter has been
@@ -138,14 +139,14 @@ void waiters_sweep_tickets(struct snapshot *snapshot)
 static int load_ticket(struct snapshot *snapshot, int place, struct queue_entry **entry)
 {
     struct record record;
-    uid_t uid = SOMEONE;
+    struct record_file file = {.uid = SOMEONE};
     uint64_t id = snapshot->queue_file.tickets[place] & ID_MASK;
     if ((*entry = find_loaded(snapshot, id)))
         return 0;
     bool is_suspect = snapshot->stopped_count && stopped_search_goes_on(snapshot);
     bool is_stopped = is_suspect && stopped_by_silence(snapshot, id);
     if (!is_stopped) {
-        enum record_state state = read_ticket(snapshot, place, &record, &uid);
+        enum record_state state = read_ticket(snapshot, place, &record, &file);
         if (state != RECORD_LIVE)
             return state == RECORD_FAILED ? -1 : 0;
     }
@@ -153,8 +154,11 @@ static int load_ticket(struct snapshot *snapshot, int place, struct queue_entry 
         snapshot->stopped_count++;
         return 0;
     }
-    *entry = waiters_add(snapshot, &record, uid,
+    *entry = waiters_add(snapshot, &record, file.uid,
                          snapshot_gpus(snapshot, &record, !has_nameless_gpu(snapshot)));
+    if (*entry)
+        (*entry)->waiter.is_held_back = (*entry)->waiter.unresponsive =
+            control_has(file.mode, CONTROL_PARK);
     return *entry ? 0 : -1;
 }
 
@@ -177,7 +181,7 @@ static int load_index(struct snapshot *snapshot, const struct queue_entry *self)
     struct queue_file *queue_file = &snapshot->queue_file;
     struct queue_entry *entry;
     struct record record;
-    uid_t uid;
+    struct record_file file;
     uint64_t own = self ? ticket_of(self->head.id, self->head.request_class) : 0;
     if (!queue_file_load_index(queue_file, snapshot->folder))
         return -1;
@@ -187,7 +191,7 @@ static int load_index(struct snapshot *snapshot, const struct queue_entry *self)
         if (!ticket)
             continue;
         if ((summary->ticket != ticket || ticket == own) &&
-            read_ticket(snapshot, i, &record, &uid) == RECORD_FAILED)
+            read_ticket(snapshot, i, &record, &file) == RECORD_FAILED)
             return -1;
         if (summary->reserves && queue_file->tickets[i] && load_ticket(snapshot, i, &entry) < 0)
             return -1;
@@ -283,7 +287,8 @@ static int read_on(struct snapshot *snapshot, bool *found)
         struct class_cursor *cursor = &snapshot->classes[i];
         const struct waiter *last = cursor->last ? &cursor->last->waiter : NULL;
         int64_t most_vram = 0;
-        if (last && (last->unresponsive || last->verdict.kind == VERDICT_START))
+        if (last && (last->unresponsive || last->verdict.kind == VERDICT_START ||
+                     last->verdict.kind == VERDICT_PREEMPT))
             most_vram = ANY_VRAM;
         else if (last && snapshot->queue_file.summaries)
             most_vram = family_vram_that_fits(&snapshot->world, last);
@@ -358,5 +363,6 @@ bool waiters_sole_front(struct snapshot *snapshot, struct record_head *front)
     close_fd(&file.fd);
     if (is_live)
         *front = record.head;
-    return is_live && !control_has(file.mode, CONTROL_CANCEL);
+    return is_live && !control_has(file.mode, CONTROL_CANCEL) &&
+           !control_has(file.mode, CONTROL_PARK);
 }

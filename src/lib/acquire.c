@@ -33,6 +33,10 @@ int acquire_prepare(const struct gpulease_request *request, enum lease_purpose p
     if (own->terms.mps && purpose != FOR_USE)
         return fail(error, GPULEASE_INVALID,
                     "mps works through the environment, which acquire() leaves alone; call use()");
+    if ((own->preemptible || own->idle_ns != NEVER) && purpose != FOR_USE)
+        return fail(
+            error, GPULEASE_INVALID,
+            "preemptible and idle need the hook, which acquire() does not load; call use()");
     label_after_process(own);
     return purpose == FOR_USE ? use_check_in_time(error) : 0;
 }

@@ -1,6 +1,8 @@
 #include "lib/handle.h"
 
 #include "lease/held.h"
+#include "lease/monitor.h"
+#include "lib/tell.h"
 #include "os/child.h"
 
 /* Between signs of life. A killed holder's time in the history is short by one pause at most. */
@@ -56,6 +58,17 @@ int handle_new(struct lease *lease, enum lease_purpose purpose, struct gpulease 
     return 0;
 }
 
+/* Returns when to call it again. */
+static int64_t monitor(struct gpulease *handle)
+{
+    struct monitor_report report = monitor_step(handle->lease);
+    if (*report.news)
+        tell_program("%s", report.news);
+    if (report.must_end)
+        handle->limit.preempted_ns = now_ns();
+    return report.next_ns;
+}
+
 /* Does what a keeper would, for all the process's leases, and ends when there are none. */
 static void *watch(void *unused)
 {
@@ -66,10 +79,11 @@ static void *watch(void *unused)
             int64_t now = now_ns(), age_ns = now - lease_grant(handle->lease)->started_ns;
             lease_touch(handle->lease);
             time_limit_follow_changes(&handle->limit, handle->lease);
+            int64_t look_ns = monitor(handle);
             int64_t due_ns =
                 time_limit_enforce(&handle->limit, handle->lease, handle->purpose == FOR_USE);
             int64_t pause_ns = MIN(MAX(age_ns / 20, SHORTEST_PAUSE_NS), LONGEST_PAUSE_NS);
-            next_ns = MIN(next_ns, MIN(due_ns, now + pause_ns));
+            next_ns = MIN(next_ns, MIN(MIN(due_ns, look_ns), now + pause_ns));
         }
         struct timespec next = to_timespec(next_ns);
         pthread_cond_timedwait(&has_new_limit, &mutex, &next);

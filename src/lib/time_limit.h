@@ -6,7 +6,8 @@
 /* All zero if there is none. */
 struct time_limit {
     bool is_set, has_run_out;
-    timer_t timer; /* kills a process that is stopped, and so cannot end itself */
+    int64_t preempted_ns; /* when it had to give way, if it is to be ended for that; else 0 */
+    timer_t timer;        /* kills a process that is stopped, and so cannot end itself */
 };
 
 int time_limit_start(struct time_limit *limit, const struct lease *lease,

@@ -6,6 +6,7 @@
 #include "os/signals.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 /* Clear of the numbers that shell scripts use. */
 #define FIRST_SHARED_FD 40
@@ -78,6 +79,17 @@ enum child_result child_start(const struct child_options *options, pid_t *pid)
     TEMP_FAILURE_RETRY(waitpid(*pid, NULL, 0));
     errno = failure;
     return CHILD_NOT_EXECUTED;
+}
+
+enum child_result child_start_embedded(const char *start, const char *end,
+                                       struct child_options options, pid_t *pid)
+{
+    auto_close int program = memfd_create(options.argv[0], MFD_CLOEXEC);
+    struct word path = word_of("/proc/self/fd/%d", program);
+    options.program = path.text;
+    if (program < 0 || !write_at(program, start, (uintptr_t)end - (uintptr_t)start, 0))
+        return CHILD_NOT_FORKED;
+    return child_start(&options, pid);
 }
 
 pid_t child_fork(int *channel)

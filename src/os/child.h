@@ -36,6 +36,16 @@ enum child_result {
  * vfork and exec the child takes no lock and runs no handler. */
 enum child_result child_start(const struct child_options *options, pid_t *pid);
 
+/* Carries a program's file within this one, as the bytes from `name` to `name`_end. */
+#define EMBED_PROGRAM(name, path)                                                                  \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n" #name "_end:\n.popsection"); \
+    __attribute__((visibility("hidden"))) extern const char name[], name##_end[] /* NOLINT */
+
+/* As child_start, for such a program. It runs from memory, so it needs no folder to be found in,
+ * and outlasts an upgrade. */
+enum child_result child_start_embedded(const char *start, const char *end,
+                                       struct child_options options, pid_t *pid);
+
 /* Forks this process, which must have one thread. As fork, and gives each side its end of a
  * channel. */
 pid_t child_fork(int *channel);

@@ -39,21 +39,32 @@ void variables_free(struct variables *variables)
         free(variables->items[--variables->count]);
 }
 
+/* Another thread may be in getenv, and setenv could free the array under it. So the environment is
+ * replaced whole, and each old one is kept. */
 bool variables_apply(const struct variables *variables)
 {
-    bool ok = !variables->failed;
-    for (int i = 0; i < variables->count && ok; i++) {
-        const char *item = variables->items[i], *value = strchr(item, '=');
-        auto_free char *name = strndup(item, strcspn(item, "="));
-        ok = name && (value ? setenv(name, value + 1, 1) : unsetenv(name)) == 0;
-    }
-    return ok;
+    static struct generation {
+        struct generation *older;
+        struct variables strings;
+        char **array;
+    } * newest;
+    if (!variables->count)
+        return !variables->failed;
+    struct generation *next = calloc(1, sizeof *next);
+    if (!next)
+        return false;
+    variables_add_all(&next->strings, variables);
+    next->array = variables_merge(&next->strings);
+    next->older = __atomic_exchange_n(&newest, next, __ATOMIC_RELAXED);
+    if (next->array)
+        __atomic_store_n(&environ, next->array, __ATOMIC_RELEASE);
+    return next->array;
 }
 
 char **variables_merge(const struct variables *variables)
 {
     size_t count = 0;
-    while (environ[count])
+    while (environ && environ[count])
         count++;
     errno = ENOMEM;
     char **merged =

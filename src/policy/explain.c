@@ -23,6 +23,16 @@ void explain_verdict(const struct world *world, const struct waiter *waiter, cha
                      size_t size)
 {
     const struct verdict *verdict = &waiter->verdict;
+    if (waiter->is_held_back) {
+        text_copy(text, size, "held back by its owner until `gpulease resume`");
+        return;
+    }
+    if (verdict->kind == VERDICT_PREEMPT) {
+        snprintf(text, size, "GPU%s %s being vacated for it",
+                 plural(gpuset_count(verdict->vacated)),
+                 gpuset_text(&world->machine, verdict->vacated).text);
+        return;
+    }
     if (verdict->kind == VERDICT_START || verdict->kind == VERDICT_UNRESPONSIVE) {
         text_copy(text, size,
                   waiter->unresponsive ? "stopped or not answering, so others pass it"
@@ -32,6 +42,8 @@ void explain_verdict(const struct world *world, const struct waiter *waiter, cha
     text[0] = '\0';
     if (verdict->behind)
         text_append(text, size, "behind %d like it; ", verdict->behind);
+    if (waiter->is_preemptible)
+        text_append(text, size, "preemptible, so others go first; ");
     if (verdict->kind == VERDICT_PASS)
         text_append(text, size, "lets others pass until older leases end; ");
     if (verdict->needs > 1)
@@ -49,4 +61,18 @@ void explain_verdict(const struct world *world, const struct waiter *waiter, cha
     }
     if (!*joint)
         text_append(text, size, "none of its GPUs is working");
+}
+
+const char *explain_cause(enum park_cause cause)
+{
+    switch (cause) {
+    case CAUSE_IDLE:
+        return "it was idle, and a request waited for its GPU";
+    case CAUSE_PREEMPTIBLE:
+        return "it is preemptible, and a request needs its GPU";
+    case CAUSE_FAIR:
+        return "a user who holds fewer GPUs needs this one";
+    default:
+        return "its owner or root has asked for that";
+    }
 }

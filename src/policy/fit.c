@@ -28,7 +28,9 @@ int64_t fit_room_bytes(const struct world *world, const struct allocation *alloc
     int64_t bytes = world->machine.gpus[g].usable_bytes - usage->outside_bytes;
     for_each_gpu(member, group)
         bytes -= allocation->promised_bytes[member];
-    return bytes - (allocation->leased & group ? usage->excess_bytes : 0);
+    return bytes - (allocation->leased & group
+                        ? MAX(usage->excess_bytes - allocation->leaving_bytes[g], 0)
+                        : 0);
 }
 
 /* How much more idle contexts may take before the GPU is no longer whole. */
@@ -93,7 +95,8 @@ enum obstacle fit_obstacle(const struct world *world, const struct allocation *a
 {
     const struct gpu *gpu = &world->machine.gpus[g];
     bool shares = waiter->terms.share && gpu->mode != MODE_EXCLUSIVE;
-    if (gpuset_has(world->drained, g))
+    /* A drain lets the jobs that have started finish. */
+    if (gpuset_has(world->drained, g) && !waiter->resumes)
         return OBSTACLE_DRAINED;
     if ((shares ? allocation->whole : allocation->leased) &
         machine_memory_group(&world->machine, g))
@@ -126,12 +129,20 @@ int fit_spare(const struct world *world, const struct allocation *allocation)
     return MAX(gpuset_count(world->in_service & ~taken) - world->policy.leave_free, 0);
 }
 
+/* The most of these GPUs that the machine's limits let the waiter's user have. */
+static int most_allowed(const struct world *world, const struct waiter *waiter, gpuset gpus)
+{
+    return waiter->is_preemptible
+               ? gpuset_count(gpus)
+               : MIN(world->policy.most_per_user, gpuset_count(gpus) - world->policy.leave_free);
+}
+
 int fit_needs(const struct world *world, const struct waiter *waiter)
 {
     if (waiter->terms.least != ALL_GPUS)
         return waiter->terms.least;
     gpuset serving = world->in_service & ~world->drained;
-    int most = MIN(world->policy.most_per_user, gpuset_count(serving) - world->policy.leave_free);
+    int most = most_allowed(world, waiter, serving);
     int count = 0;
     for_each_gpu(g, waiter->pool & serving) {
         const struct gpu *gpu = &world->machine.gpus[g];
@@ -152,8 +163,7 @@ bool fit_beside(const struct world *world, const struct waiter *waiter,
         held |= holders[i].gpus;
     }
     gpuset open = fit_open(&empty, &allocation, waiter);
-    int most = MIN(world->policy.most_per_user,
-                   gpuset_count(world->in_service) - world->policy.leave_free);
+    int most = most_allowed(world, waiter, world->in_service);
     int fresh = MIN(gpuset_count(open & ~held), MAX(most - gpuset_count(held), 0));
     return gpuset_count(open & held) + fresh >= fit_needs(&empty, waiter);
 }

@@ -10,6 +10,7 @@ struct allocation {
     int16_t mps_leases[MAX_GPUS];
     int16_t limit[MAX_GPUS]; /* the least --per-gpu among them; 0 if none */
     int64_t promised_bytes[MAX_GPUS];
+    int64_t leaving_bytes[MAX_GPUS]; /* excess memory of leases that have been left out */
 };
 
 void allocation_add(struct allocation *allocation, const struct world *world,

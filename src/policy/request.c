@@ -1,6 +1,5 @@
 #include "policy/request.h"
 
-#include "base/clock.h"
 #include "base/units.h"
 
 #include <ctype.h>
@@ -166,6 +165,24 @@ SETTER(set_time)
     return 0;
 }
 
+SETTER(set_idle)
+{
+    int64_t ns;
+    int result = parse_duration(what, value, 0, &ns, error);
+    if (result < 0)
+        return result;
+    if (ns == 0)
+        return fail(error, GPULEASE_INVALID, "%s: 0 would count it as idle at once; leave it out",
+                    what);
+    request->idle_ns = ns;
+    return 0;
+}
+
+SETTER(set_preemptible)
+{
+    return parse_switch(what, value, &request->preemptible, error);
+}
+
 SETTER(set_priority)
 {
     return parse_integer(what, value, -1000000, 1000000, &request->terms.priority, error);
@@ -201,6 +218,9 @@ const struct request_option request_options[] = {
     {"wait", 'w', "DURATION", "give up after this long; 0 tries once", set_wait},
     {"time", 't', "DURATION", "end the job after this long", set_time},
     {"priority", 0, "N", "order among your own requests; higher goes first", set_priority},
+    {"preemptible", 0, NULL, "run on what would idle, and be parked when others need it",
+     set_preemptible},
+    {"idle", 0, "DURATION", "be parked for a waiter after this long without GPU work", set_idle},
     {"label", 0, "TEXT", "the name that others see", set_label},
     {"late", 0, NULL, "start now, and queue at the first CUDA call", set_late},
     {"uuid", 0, NULL, "write UUIDs into CUDA_VISIBLE_DEVICES", set_uuid},
@@ -211,7 +231,7 @@ const struct request_option request_options[] = {
 void request_init(struct gpulease_request *request)
 {
     *request = (struct gpulease_request){
-        .terms = {.least = 1, .most = 1}, .wait_ns = NEVER, .time_ns = NEVER};
+        .terms = {.least = 1, .most = 1}, .wait_ns = NEVER, .time_ns = NEVER, .idle_ns = NEVER};
 }
 
 const struct request_option *request_find_option(const char *name)
@@ -230,7 +250,7 @@ int request_set(struct gpulease_request *request, const char *name, const char *
         return fail(error, GPULEASE_INVALID, "%s needs a value", what);
     if (known)
         return known->set(request, what, known->value || (value && *value) ? value : NULL, error);
-    char names[256] = "";
+    char names[320] = "";
     for (known = request_options; known->name; known++)
         text_append(names, sizeof names, "%s%s", *names ? ", " : "", known->name);
     return fail(error, GPULEASE_INVALID, "unknown option '%.64s'; the options are %s", what, names);
@@ -276,6 +296,10 @@ void request_write(const struct gpulease_request *request,
         put("time", exact_duration_text(request->time_ns).text, context);
     if (terms->priority)
         put("priority", word_of("%d", terms->priority).text, context);
+    if (request->preemptible)
+        put("preemptible", "", context);
+    if (request->idle_ns != NEVER)
+        put("idle", exact_duration_text(request->idle_ns).text, context);
     if (*request->label)
         put("label", request->label, context);
     if (request->late)
@@ -351,5 +375,7 @@ int64_t terms_promise(const struct terms *terms, const struct gpu *gpu)
 
 uint64_t request_parent(const struct gpulease_request *request)
 {
+    if (request->resumes)
+        return 0;
     return request->parent ? request->parent : id_parse(getenv("GPULEASE_ID"));
 }

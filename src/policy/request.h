@@ -25,20 +25,23 @@ struct gpulease_request {
     bool uuid;
     bool late;
     bool no_hook;
+    bool preemptible;
     int min_capability;
     int64_t min_total_bytes;
     int64_t wait_ns; /* NEVER: no limit */
     int64_t time_ns; /* NEVER: no limit */
+    int64_t idle_ns; /* it may be parked after this long; or NEVER */
     char label[LABEL_SIZE];
     char model[96];
     char on[UUID_LIST_SIZE];
 
     /* Set by commands, never by an option of the table. */
-    uint64_t id;     /* the id to take; 0: a new one */
-    uint64_t parent; /* the lease to nest in, which must be live; 0: GPULEASE_ID's, if any */
-    bool is_split;   /* each process of the job gets GPUs of its own */
-    int port;        /* the one that its job has already; 0: a new one */
-    pid_t adopt;     /* whose GPU use is this lease's; 0: the caller's */
+    uint64_t id;      /* the id to take; 0: a new one */
+    uint64_t parent;  /* the lease to nest in, which must be live; 0: GPULEASE_ID's, if any */
+    bool is_split;    /* each process of the job gets GPUs of its own */
+    int port;         /* the one that its job has already; 0: a new one */
+    pid_t adopt;      /* whose GPU use is this lease's; 0: the caller's */
+    uint64_t resumes; /* the parked lease whose GPU it asks for, which `on` names; or 0 */
 };
 
 struct request_option {

@@ -24,7 +24,8 @@ static gpuset find_attainable(const struct world *world, const struct waiter *wa
     struct allocation older = {0};
     for (int i = 0; i < world->holder_count && verdict->reservation.passed_ns; i++) {
         const struct holder *holder = &world->holders[i];
-        if (holder->started_ns <= verdict->reservation.passed_ns)
+        if (!holder->yielding.is_preemptible &&
+            holder->started_ns <= verdict->reservation.passed_ns)
             allocation_add(&older, world, &holder->terms, holder->gpus);
     }
     gpuset attainable = fit_open(world, &older, waiter);

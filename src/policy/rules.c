@@ -1,11 +1,14 @@
 #include "policy/rules.h"
 
+#include "policy/preempt.h"
 #include "policy/reservation.h"
 
-/* A user who has waiters. They lie together in world->waiters, in the order of their queue. */
+/* A user's waiters of one tier. They lie together in world->waiters, in the order of their queue.
+ */
 struct user {
     uid_t uid;
-    gpuset held;
+    int tier;
+    gpuset held, started; /* all that counts against them, and the part of it from this pass */
     int64_t served_ns;
     int next, end;
     bool
@@ -14,7 +17,9 @@ struct user {
 
 struct pass {
     struct world *world;
-    struct allocation allocation;
+    struct occupancy occupancy;
+    struct occupancy starts; /* without the holders; kept only if one of them may yield */
+    bool someone_yields;
     struct user *users;
     int user_count;
     /* The last waiter of each class that could not start: a hash table of class_slots places. */
@@ -25,9 +30,17 @@ struct pass {
     int turn;
 };
 
+/* What is preemptible comes after all else, and within each kind a parked job comes first. */
+static int tier_of(const struct waiter *waiter)
+{
+    return 2 * waiter->is_preemptible + !waiter->resumes;
+}
+
 static int compare_waiters(const void *left, const void *right)
 {
     const struct waiter *a = *(struct waiter *const *)left, *b = *(struct waiter *const *)right;
+    if (tier_of(a) != tier_of(b))
+        return COMPARE(tier_of(a), tier_of(b));
     if (a->uid != b->uid)
         return COMPARE(a->uid, b->uid);
     if (a->terms.priority != b->terms.priority)
@@ -35,22 +48,27 @@ static int compare_waiters(const void *left, const void *right)
     return COMPARE(a->arrived_ns, b->arrived_ns);
 }
 
-/* The GPUs of the user's leases that had started by that time. */
-static gpuset held_by(const struct world *world, uid_t uid, int64_t time_ns)
+/* The GPUs of its user's leases that had started by that time. Preemptible leases count only in the
+ * order among preemptible waiters. */
+static gpuset held_by(const struct world *world, const struct waiter *waiter, int64_t time_ns)
 {
     gpuset held = 0;
-    for (int i = 0; i < world->holder_count; i++)
-        if (world->holders[i].uid == uid && world->holders[i].started_ns <= time_ns)
-            held |= world->holders[i].gpus;
+    for (const struct holder *holder = world->holders;
+         holder < world->holders + world->holder_count; holder++)
+        if (holder->uid == waiter->uid && holder->started_ns <= time_ns &&
+            (waiter->is_preemptible || !holder->yielding.is_preemptible))
+            held |= holder->gpus;
     return held;
 }
 
 static struct user describe_user(const struct world *world, int first)
 {
-    struct user user = {.uid = world->waiters[first]->uid, .next = first, .end = first};
-    while (user.end < world->waiter_count && world->waiters[user.end]->uid == user.uid)
+    struct user user = {world->waiters[first]->uid, tier_of(world->waiters[first]), .next = first,
+                        .end = first};
+    while (user.end < world->waiter_count && world->waiters[user.end]->uid == user.uid &&
+           tier_of(world->waiters[user.end]) == user.tier)
         user.end++;
-    user.held = held_by(world, user.uid, NEVER);
+    user.held = held_by(world, world->waiters[first], NEVER);
     for (int i = 0; i < world->served_count; i++)
         if (world->served[i].uid == user.uid)
             user.served_ns = MAX(user.served_ns, world->served[i].at_ns);
@@ -59,6 +77,8 @@ static struct user describe_user(const struct world *world, int first)
 
 static bool goes_before(const struct world *world, const struct user *a, const struct user *b)
 {
+    if (a->tier != b->tier)
+        return a->tier < b->tier;
     if (gpuset_count(a->held) != gpuset_count(b->held))
         return gpuset_count(a->held) < gpuset_count(b->held);
     if (a->served_ns != b->served_ns)
@@ -75,35 +95,18 @@ static struct user *next_user(const struct pass *pass)
     return next;
 }
 
-/* Narrows `open` so that any choice from it takes at most `allowance` GPUs beyond `taken`. */
-static gpuset within(const struct pass *pass, struct waiter *waiter, gpuset open, gpuset taken,
-                     int allowance, enum obstacle obstacle)
+/* Counts the waiter's GPUs as its own from here on. */
+static void book(struct pass *pass, struct user *user, const struct waiter *waiter)
 {
-    gpuset fresh = open & ~taken;
-    int wanted = MAX(waiter->verdict.needs, waiter->terms.most);
-    if (MIN(gpuset_count(fresh), wanted) <= allowance)
-        return open;
-    gpuset allowed =
-        allowance > 0 ? fit_choose(pass->world, &pass->allocation, waiter, fresh, allowance) : 0;
-    waiter->verdict.blocked[obstacle] |= fresh & ~allowed;
-    return (open & taken) | allowed;
-}
-
-/* Sorts the waiter's pool by obstacle, and returns what has none. */
-static gpuset find_open(const struct pass *pass, const struct user *user, struct waiter *waiter)
-{
-    const struct world *world = pass->world;
-    gpuset *blocked = waiter->verdict.blocked;
-    for_each_gpu(g, waiter->pool & world->in_service) {
-        enum obstacle obstacle = fit_obstacle(world, &pass->allocation, waiter, g);
-        blocked[!obstacle && user->is_held_back ? OBSTACLE_RESERVED : obstacle] |= gpuset_of(g);
+    gpuset gpus = waiter->verdict.gpus;
+    occupancy_add(&pass->occupancy, pass->world, &waiter->terms, gpus, waiter->is_preemptible);
+    if (pass->someone_yields)
+        occupancy_add(&pass->starts, pass->world, &waiter->terms, gpus, waiter->is_preemptible);
+    for (struct user *same = user; same < pass->users + pass->user_count; same++) {
+        same->held |= same->uid == user->uid ? gpus : 0;
+        same->started |= same->uid == user->uid ? gpus : 0;
     }
-    /* In this order, since every GPU without a lease is new to the user too. */
-    gpuset open = within(pass, waiter, blocked[NO_OBSTACLE], pass->allocation.leased,
-                         fit_spare(world, &pass->allocation), OBSTACLE_LEAVE_FREE);
-    open = within(pass, waiter, open, user->held,
-                  world->policy.most_per_user - gpuset_count(user->held), OBSTACLE_USER_LIMIT);
-    return blocked[NO_OBSTACLE] = open;
+    user->served_ns = pass->world->now_ns + pass->turn;
 }
 
 static void start(struct pass *pass, struct user *user, struct waiter *waiter, gpuset open)
@@ -111,11 +114,26 @@ static void start(struct pass *pass, struct user *user, struct waiter *waiter, g
     struct verdict *verdict = &waiter->verdict;
     int count = MAX(verdict->needs, MIN(waiter->terms.most, gpuset_count(open)));
     verdict->kind = VERDICT_START;
-    verdict->gpus = fit_choose(pass->world, &pass->allocation, waiter, open, count);
-    allocation_add(&pass->allocation, pass->world, &waiter->terms, verdict->gpus);
+    verdict->gpus = fit_choose(pass->world, &pass->occupancy.all, waiter, open, count);
     pass->someone_starts = true;
-    user->held |= verdict->gpus;
-    user->served_ns = pass->world->now_ns + pass->turn;
+    book(pass, user, waiter);
+}
+
+static bool preempt(struct pass *pass, struct user *user, struct waiter *waiter)
+{
+    struct occupancy *occupancy = &pass->occupancy;
+    if (!pass->someone_yields || !waiter->may_preempt)
+        return false;
+    occupancy_reserve(&pass->starts, occupancy->all.reserved);
+    pass->starts.awaited = occupancy->awaited;
+    if (!preempt_plan(pass->world, &pass->starts,
+                      (struct standing){user->started, user->is_held_back}, waiter))
+        return false;
+    book(pass, user, waiter);
+    occupancy_reserve(occupancy, waiter->verdict.gpus);
+    occupancy->awaited |= waiter->verdict.gpus;
+    waiter->verdict.polls = true;
+    return true;
 }
 
 /* Whether the waiter cannot start until some of its user's leases on `held` have ended. */
@@ -133,23 +151,34 @@ static bool should_hold_user_back(const struct world *world, const struct waiter
 {
     int64_t halfway_ns = waiter->arrived_ns + (world->now_ns - waiter->arrived_ns) / 2;
     return world->policy.keep_ns &&
-           !is_over_limit(world, waiter, held_by(world, waiter->uid, halfway_ns), open);
+           !is_over_limit(world, waiter, held_by(world, waiter, halfway_ns), open);
 }
 
-static void hold_back(struct pass *pass, struct user *user, struct waiter *waiter, gpuset open)
+static void reserve(struct pass *pass, struct user *user, struct waiter *waiter, gpuset open)
 {
     struct verdict *verdict = &waiter->verdict;
+    const struct allocation *firm = &pass->occupancy.firm;
+    /* A GPU that has only preemptible leases is as good as free, and is kept like a free one. */
+    if (pass->someone_yields && waiter->may_preempt)
+        open = occupancy_find_open(&(struct occupancy){*firm, *firm}, pass->world,
+                                   (struct standing){user->held, user->is_held_back}, waiter);
     bool limited = is_over_limit(pass->world, waiter, user->held, open);
-    reservation_decide(pass->world, &pass->allocation, waiter, open,
+    reservation_decide(pass->world, firm, waiter, open,
                        !pass->someone_reserves && !limited && !user->is_held_back);
     /* Storing a new round would put it first, ahead of one that has yet to claim its GPUs. */
     if (pass->someone_starts && !reservation_is_active(pass->world, &waiter->reservation))
         verdict->reservation.since_ns = 0;
     user->is_held_back |= limited && should_hold_user_back(pass->world, waiter, open);
     pass->someone_reserves |= verdict->kind == VERDICT_RESERVE;
-    pass->allocation.reserved |= verdict->gpus;
+    occupancy_reserve(&pass->occupancy, verdict->gpus);
+}
 
-    verdict->polls = verdict->kind == VERDICT_RESERVE || (waiter->pool & ~pass->polled);
+static void hold_back(struct pass *pass, struct user *user, struct waiter *waiter, gpuset open)
+{
+    if (!waiter->is_preemptible)
+        reserve(pass, user, waiter, open);
+    waiter->verdict.polls =
+        waiter->verdict.kind == VERDICT_RESERVE || (waiter->pool & ~pass->polled);
     pass->polled |= waiter->pool;
 }
 
@@ -180,10 +209,11 @@ static void consider(struct pass *pass, struct user *user, struct waiter *waiter
         *stuck = waiter;
         return;
     }
-    gpuset open = find_open(pass, user, waiter);
+    gpuset open = occupancy_find_open(&pass->occupancy, pass->world,
+                                      (struct standing){user->held, user->is_held_back}, waiter);
     if (gpuset_count(open) >= verdict->needs) {
         start(pass, user, waiter, open);
-    } else {
+    } else if (!preempt(pass, user, waiter)) {
         hold_back(pass, user, waiter, open);
         *stuck = waiter;
     }
@@ -233,6 +263,8 @@ static void skip_inert(struct pass *pass, struct user *user, const struct waiter
 int rules_decide(struct world *world, struct gpulease_error *error)
 {
     size_t count = (size_t)world->waiter_count;
+    for (int i = 0; i < world->holder_count; i++)
+        world->holders[i].cause = CAUSE_NONE;
     if (!count)
         return 0;
     auto_free struct user *users = malloc(count * sizeof *users);
@@ -241,8 +273,12 @@ int rules_decide(struct world *world, struct gpulease_error *error)
         return fail_memory(error);
 
     struct pass pass = {.world = world, .users = users, .stuck = stuck, .class_slots = 2 * count};
-    for (int i = 0; i < world->holder_count; i++)
-        allocation_add(&pass.allocation, world, &world->holders[i].terms, world->holders[i].gpus);
+    for (const struct holder *holder = world->holders;
+         holder < world->holders + world->holder_count; holder++) {
+        occupancy_add(&pass.occupancy, world, &holder->terms, holder->gpus,
+                      holder->yielding.is_preemptible);
+        pass.someone_yields |= holder->yielding.how != YIELDS_NEVER;
+    }
     qsort(world->waiters, count, sizeof(struct waiter *), compare_waiters);
     for (int first = 0; first < world->waiter_count; first = users[pass.user_count++].end)
         users[pass.user_count] = describe_user(world, first);

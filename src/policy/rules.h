@@ -16,6 +16,8 @@ struct policy {
     int64_t keep_ns;
     int leave_free;    /* GPUs that no lease may take, whichever they are */
     int most_per_user; /* GPUs; NO_LIMIT if there is none */
+    bool preempts_fairly;
+    int64_t min_run_ns;
 };
 
 /* What is on a GPU besides the promises of its leases. */
@@ -42,11 +44,41 @@ struct reservation {
     int64_t round;     /* a round lasts keep << round */
 };
 
+enum park_cause {
+    CAUSE_NONE,
+    /* In the order in which victims are taken. */
+    CAUSE_UNDER_WAY, /* it is giving up its GPU already */
+    CAUSE_IDLE,
+    CAUSE_PREEMPTIBLE,
+    CAUSE_FAIR,
+    CAUSE_OWNER, /* `gpulease park`, which is not the rules' doing */
+};
+
+/* What a lease would do if the rules wanted its GPUs for a waiter. */
+struct yielding {
+    enum {
+        YIELDS_NEVER,
+        YIELDS_BY_PARKING,
+        YIELDS_BY_ENDING, /* it is preemptible, and cannot be parked */
+        YIELDS_ALREADY
+    } how;
+    bool is_preemptible;
+    int64_t idle_at_ns; /* when it counts as idle, if it does nothing until then; 0: never */
+    int64_t resumed_ns; /* when it last started to run */
+    int64_t bytes;      /* on the GPU */
+};
+
+/* A parked lease is no holder. */
 struct holder {
     uid_t uid;
     struct terms terms;
     gpuset gpus;
     int64_t started_ns;
+    uint64_t id;
+    struct yielding yielding;
+    /* The rules' verdict. */
+    enum park_cause cause;
+    const struct waiter *yields_to;
 };
 
 enum obstacle {
@@ -73,22 +105,28 @@ struct verdict {
     enum {
         VERDICT_WAIT,
         VERDICT_START,
+        VERDICT_PREEMPT, /* it starts once the holders that yield to it have left */
         VERDICT_RESERVE,
         VERDICT_PASS,
         VERDICT_UNRESPONSIVE
     } kind;
-    gpuset gpus;                    /* to start on, or reserved */
+    gpuset gpus;                    /* to start on, now or then; or reserved */
     gpuset blocked[OBSTACLE_COUNT]; /* its pool, by what stands in the way */
     int needs;                      /* GPUs */
     int turn;                       /* how many waiters were considered before it */
     int behind;                     /* how many of those ask for the same and still wait */
     bool polls; /* it is first in line for some GPU, so it must notice what raises no event */
     struct reservation reservation;
+    gpuset vacated; /* the GPUs that holders are to leave for it */
 };
 
 struct waiter {
     uid_t uid;
     bool unresponsive; /* it does not answer, so others pass it */
+    bool is_held_back; /* its owner has parked it; it then counts as unresponsive too */
+    bool is_preemptible;
+    bool resumes;     /* it stands for a parked lease, and goes first */
+    bool may_preempt; /* an older version would not take a GPU that was vacated for it */
     struct terms terms;
     uint64_t request_class; /* equal only for waiters that differ in nothing but arrival */
     gpuset pool;
@@ -121,5 +159,5 @@ struct world {
     int waiter_count;
 };
 
-/* Gives every waiter its verdict. Fails only when out of memory. */
+/* Gives every waiter and holder its verdict. Fails only when out of memory. */
 int rules_decide(struct world *world, struct gpulease_error *error);

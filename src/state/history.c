@@ -1,7 +1,7 @@
 #include "state/history.h"
 
 #include "base/json.h"
-#include "state/usage_table.h"
+#include "state/parking.h"
 
 const char *const outcome_names[] = {
     [OUTCOME_RELEASED] = "released",   [OUTCOME_EXITED] = "exited",
@@ -14,6 +14,10 @@ void outcome_add_usage(struct outcome *outcome, int record_fd)
     struct usage_head head = usage_read_head(record_fd);
     outcome->peak_bytes = MAX(outcome->peak_bytes, head.peak_bytes);
     outcome->events |= head.events;
+    int64_t ago_ns = outcome->last_seen_ms
+                         ? MAX(epoch_ms(now_ns()) - outcome->last_seen_ms, 0) * MILLISECOND
+                         : 0;
+    outcome->parked_ns = parking_total_ns(&head.parking, now_ns() - MIN(ago_ns, now_ns()));
 }
 
 static json_t *describe(const struct record *record, uid_t uid, const struct outcome *outcome)
@@ -42,6 +46,8 @@ static json_t *describe(const struct record *record, uid_t uid, const struct out
     json_put(line, "met_limit", json_boolean(outcome->events & USAGE_MET_LIMIT));
     json_put(line, "overran", json_boolean(outcome->events & USAGE_OVERRAN));
     json_put(line, "strayed", json_boolean(outcome->events & (USAGE_REDIRECTED | USAGE_STRAYED)));
+    json_put(line, "preempted", json_boolean(outcome->events & USAGE_PREEMPTED));
+    json_put(line, "parked_ms", json_integer(outcome->parked_ns / MILLISECOND));
     json_put(line, "queued_ms", json_integer(epoch_ms(head->arrived_ns)));
     json_put(line, "started_ms", json_integer(started_ms));
     json_put(line, "ended_ms", json_known(outcome->kind == OUTCOME_LOST ? UNKNOWN : ended_ms));

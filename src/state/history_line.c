@@ -32,6 +32,7 @@ static bool read_fields(const json_t *object, struct history_line *line)
         !read_number(object, "started_ms", &line->started_ms) ||
         !read_number(object, "ended_ms", &line->ended_ms) ||
         !read_number(object, "last_seen_ms", &line->last_seen_ms) ||
+        !read_number(object, "parked_ms", &line->parked_ms) ||
         !read_text(json_object_get(object, "label"), line->label, sizeof line->label) ||
         json_array_size(gpus) > MAX_GPUS || (share && !json_is_boolean(share)))
         return false;
@@ -60,6 +61,7 @@ static bool order_times(struct history_line *line)
     line->queued_ms = MIN(line->queued_ms, line->started_ms);
     line->ended_ms = is_lost ? UNKNOWN : MAX(line->ended_ms, line->started_ms);
     line->last_seen_ms = is_lost ? MAX(line->last_seen_ms, line->started_ms) : line->ended_ms;
+    line->parked_ms = MIN(MAX(line->parked_ms, 0), line->last_seen_ms - line->started_ms);
     return true;
 }
 

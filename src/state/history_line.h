@@ -16,6 +16,7 @@ struct history_line {
     int64_t queued_ms, started_ms;
     int64_t ended_ms;     /* UNKNOWN if the lease was lost */
     int64_t last_seen_ms; /* its end; if it was lost, when it was last known to be alive */
+    int64_t parked_ms;    /* of the time from its start to that */
     int gpu_count;
     char label[LABEL_SIZE];
     char gpus[MAX_GPUS][UUID_SIZE];

@@ -135,6 +135,7 @@ enum record_state record_read(int dir, uint64_t id, struct record *record, struc
                                                                           : RECORD_FAILED;
     file->uid = status.st_uid;
     file->mode = status.st_mode;
+    file->size = status.st_size;
     file->last_seen_ms = MIN(MAX(status.st_mtim.tv_sec, 1), INT64_MAX / SECOND) * 1000 +
                          status.st_mtim.tv_nsec / MILLISECOND;
     bool dead = flock(file->fd, LOCK_SH | LOCK_NB) == 0;

@@ -23,8 +23,10 @@ enum record_flags {
     RECORD_TIMED_OUT = 16,        /* its holder has been sent SIGTERM for the time limit */
     RECORD_HAS_HOOK = 32,         /* its processes are given the hook */
     RECORD_LASTS_UNTIL_EXIT = 64, /* use() took it, so it lasts until its process ends */
-
-    RECORD_TAKES_CHANGES = 1 << 16, /* it answers CONTROL_SET, which version 0.1 does not */
+    RECORD_PREEMPTIBLE = 128,
+    RECORD_MAY_PREEMPT = 256,    /* its version knows that a parked lease holds nothing */
+    RECORD_RESUMES = 512,        /* it stands for the parked lease whose id is its note */
+    RECORD_TAKES_CHANGES = 1024, /* it answers CONTROL_SET, which version 0.1 does not */
 };
 
 struct record_head {
@@ -90,6 +92,7 @@ struct record_file {
     uid_t uid;
     mode_t mode;          /* it carries the control channel's requests */
     int64_t last_seen_ms; /* its time of modification: see record_touch */
+    int64_t size;
 };
 
 /* The caller closes file->fd. */

@@ -6,6 +6,7 @@
 #include <grp.h>
 #include <ini.h>
 #include <stddef.h>
+#include <strings.h>
 
 #define DEFAULT_PATH "/etc/gpulease.conf"
 #define MOST_LINES 10000
@@ -21,7 +22,8 @@ enum kind {
     POSITIVE_COUNT,
     PROGRAMS,
     GPUS,
-    GROUP
+    GROUP,
+    PREEMPTION
 };
 
 static const struct key {
@@ -39,6 +41,9 @@ static const struct key {
     {"max_time", POSITIVE_DURATION, offsetof(struct settings, max_time_ns)},
     {"driver_timeout", POSITIVE_DURATION, offsetof(struct settings, driver_timeout_ns)},
     {"admin_group", GROUP, offsetof(struct settings, admin_gid)},
+    {"idle", POSITIVE_DURATION, offsetof(struct settings, idle_ns)},
+    {"preempt", PREEMPTION, offsetof(struct settings, policy.preempts_fairly)},
+    {"min_run", DURATION, offsetof(struct settings, policy.min_run_ns)},
 };
 
 struct parser {
@@ -114,6 +119,12 @@ static int set(const struct key *key, void *field, char *value, struct gpulease_
         return set_programs(field, key->name, value, error);
     case GPUS:
         return set_gpus(field, key->name, value, error);
+    case PREEMPTION:
+        *(bool *)field = strcasecmp(value, "fair") == 0;
+        return *(bool *)field || strcasecmp(value, "off") == 0
+                   ? 0
+                   : fail(error, GPULEASE_INVALID, "%s: write fair or off, not '%.64s'", key->name,
+                          value);
     default:
         return set_group(field, key->name, value, error);
     }
@@ -195,9 +206,12 @@ int settings_load(struct settings *settings, struct gpulease_error *error)
     struct parser parser = {
         .settings =
             {
-                .policy = {.keep_ns = 10 * MINUTE, .most_per_user = NO_LIMIT},
+                .policy = {.keep_ns = 10 * MINUTE,
+                           .most_per_user = NO_LIMIT,
+                           .min_run_ns = 10 * MINUTE},
                 .cooldown_ns = 30 * SECOND,
                 .max_time_ns = NEVER,
+                .idle_ns = NEVER,
                 .driver_timeout_ns = 15 * SECOND,
                 .unexplained_bytes = UNKNOWN,
                 .ignore_programs = DISPLAY_PROGRAMS,

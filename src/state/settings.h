@@ -7,6 +7,7 @@ struct settings {
     struct policy policy;
     int64_t cooldown_ns;
     int64_t max_time_ns; /* may be NEVER */
+    int64_t idle_ns;     /* may be NEVER */
     int64_t driver_timeout_ns;
     int64_t unexplained_bytes;  /* more than this, with no owner, is outside use */
     bool sets_unexplained;      /* the file does, so no platform's own allowance applies */

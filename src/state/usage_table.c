@@ -14,13 +14,12 @@ _Static_assert(sizeof(struct record) <= USAGE_OFFSET, "the table follows the lar
 _Static_assert(sizeof(struct usage_head) == 256 && sizeof(struct usage_slot) == 64,
                "other versions read the table");
 
-bool usage_table_open(struct usage_table *table, const struct folder *folder, uint64_t id)
+/* Takes over the descriptor. */
+static bool map_table(struct usage_table *table, int opened)
 {
-    struct stat status;
-    auto_close int fd = folder_open_file(folder->held, id_text(id).text, O_RDWR, S_IFREG, &status);
+    auto_close int fd = opened;
     /* Space is allocated before it is touched, or a full disk would raise SIGBUS in the job. */
-    if (fd < 0 || (status.st_uid != geteuid() && geteuid() != 0) ||
-        posix_fallocate(fd, USAGE_OFFSET, sizeof(struct usage_head)) != 0)
+    if (fd < 0 || posix_fallocate(fd, USAGE_OFFSET, sizeof(struct usage_head)) != 0)
         return false;
     char *file = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (file == MAP_FAILED)
@@ -28,6 +27,25 @@ bool usage_table_open(struct usage_table *table, const struct folder *folder, ui
     *table = (struct usage_table){take_fd(&fd), (void *)(file + USAGE_OFFSET),
                                   (void *)(file + SLOT_OFFSET(0))};
     return true;
+}
+
+bool usage_table_open(struct usage_table *table, const struct folder *folder, uint64_t id)
+{
+    struct stat status;
+    auto_close int fd = folder_open_file(folder->held, id_text(id).text, O_RDWR, S_IFREG, &status);
+    return fd >= 0 && (status.st_uid == geteuid() || geteuid() == 0) &&
+           map_table(table, take_fd(&fd));
+}
+
+/* A description of its own, which shares no lock with the first. */
+static int open_again(int fd)
+{
+    return open(word_of("/proc/self/fd/%d", fd).text, O_RDWR | O_CLOEXEC);
+}
+
+bool usage_table_reopen(struct usage_table *table, int record_fd)
+{
+    return map_table(table, open_again(record_fd));
 }
 
 void usage_table_close(struct usage_table *table)
@@ -39,26 +57,48 @@ void usage_table_close(struct usage_table *table)
     table->head = NULL;
 }
 
-static struct flock lock_of(int slot)
+/* Which of a slot's bytes is locked says what the lock means. */
+enum lock_kind {
+    LOCK_LIVE,
+    LOCK_CLAIMED = 2, /* settles who gets it, so that it is cleared before it counts again */
+    LOCK_ATTENDED = 4
+};
+
+static struct flock lock_of(int slot, enum lock_kind kind)
 {
-    return (struct flock){.l_type = F_WRLCK, .l_start = SLOT_OFFSET(slot), .l_len = 1};
+    return (struct flock){.l_type = F_WRLCK, .l_start = SLOT_OFFSET(slot) + kind, .l_len = 1};
 }
 
 /* Slots have open file description locks, which a forked child shares just as it shares the
  * driver's descriptors and so the memory. This older form of the question sees the asker's own too.
  */
+static bool is_locked(int fd, int slot, enum lock_kind kind)
+{
+    struct flock lock = lock_of(slot, kind);
+    return fcntl(fd, F_GETLK, &lock) < 0 || lock.l_type == F_WRLCK;
+}
+
 bool usage_slot_is_live(int fd, int slot)
 {
-    struct flock lock = lock_of(slot);
-    return fcntl(fd, F_GETLK, &lock) < 0 || lock.l_type == F_WRLCK;
+    return is_locked(fd, slot, LOCK_LIVE);
+}
+
+bool usage_slot_is_attended(int fd, int slot)
+{
+    return is_locked(fd, slot, LOCK_ATTENDED);
+}
+
+int usage_table_attend(const struct usage_table *table, const struct usage_slot *slot)
+{
+    struct flock lock = lock_of((int)(slot - table->slots), LOCK_ATTENDED);
+    auto_close int fd = open_again(table->fd);
+    return fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0 ? take_fd(&fd) : -1;
 }
 
 struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu)
 {
     for (int i = 0; i < MAX_USAGE_SLOTS; i++) {
-        /* A second byte settles who gets it, so that it is cleared before it counts again. */
-        struct flock live = lock_of(i), claim = live;
-        claim.l_start += 2;
+        struct flock live = lock_of(i, LOCK_LIVE), claim = lock_of(i, LOCK_CLAIMED);
         if (usage_slot_is_live(table->fd, i) || fcntl(table->fd, F_OFD_SETLK, &claim) < 0)
             continue;
         if (posix_fallocate(table->fd, SLOT_OFFSET(i), sizeof(struct usage_slot)) != 0)
@@ -94,6 +134,13 @@ struct usage_head usage_read_head(int fd)
         return (struct usage_head){0};
     head.slot_count = (uint32_t)bounded(head.slot_count, MAX_USAGE_SLOTS);
     head.peak_bytes = bounded(head.peak_bytes, LARGEST_BYTES);
+    struct parking *parking = &head.parking;
+    _Atomic int64_t *times[] = {&head.active_ns,      &parking->changed_ns, &parking->resumed_ns,
+                                &parking->refused_ns, &parking->parked_ns,  &parking->watched_ns};
+    for (int i = 0; i < LENGTH(times); i++)
+        *times[i] = bounded(*times[i], now_ns());
+    parking->idle_limit_ns = bounded(parking->idle_limit_ns, INT64_MAX / 2);
+    parking->bytes = bounded(parking->bytes, LARGEST_BYTES);
     return head;
 }
 

@@ -21,24 +21,54 @@ enum usage_event {
     /* The keeper finds these, where the hook could not prevent them. */
     USAGE_OVERRAN = 4,
     USAGE_STRAYED = 8,
+    USAGE_PREEMPTED = 16, /* it was ended for a waiter */
+};
+
+/* state/parking.h has the protocol. */
+struct parking {
+    _Atomic uint32_t
+        phase; /* enum parking_state in the lowest byte, and above it a count of changes */
+    _Atomic uint32_t wakeups;   /* a futex */
+    _Atomic uint32_t count;     /* how often the job has been parked */
+    _Atomic uint32_t cause;     /* enum park_cause */
+    _Atomic uint64_t waiter;    /* for whom; or 0 */
+    _Atomic uint32_t is_wanted; /* the parked job asks for its GPU again */
+    _Atomic uint32_t refusal;   /* enum parking_obstacle: why the last try failed, */
+    _Atomic int64_t refused_ns; /* and when */
+    _Atomic int64_t changed_ns; /* when the state last changed */
+    _Atomic int64_t resumed_ns;
+    _Atomic int64_t parked_ns; /* in all, but for the present time */
+
+    /* What the lease's monitor publishes for the rules. */
+    _Atomic int64_t watched_ns;    /* when it last did */
+    _Atomic int64_t idle_limit_ns; /* 0 if there is none */
+    _Atomic int64_t bytes;
+    _Atomic uint32_t obstacle;  /* enum parking_obstacle */
+    _Atomic uint32_t is_ending; /* it could not be parked, and has had SIGTERM */
 };
 
 struct usage_head {
     _Atomic uint32_t slot_count; /* how many have ever been taken */
     _Atomic uint32_t events;     /* enum usage_event */
     _Atomic int64_t peak_bytes;  /* the most on any one GPU */
-    char reserved[240];
+    _Atomic int64_t active_ns;   /* the last CUDA call */
+    struct parking parking;
+    char reserved[136];
 };
 
 enum usage_flag {
-    USAGE_UNCOUNTED = 1, /* the hook does not recognise the driver */
+    USAGE_UNCOUNTED = 1,   /* the hook does not recognise the driver */
+    USAGE_CANNOT_PARK = 2, /* the driver has no calls for that */
+    USAGE_SHARES_MEMORY = 4,
+    USAGE_MANAGED_MEMORY = 8,
 };
 
 struct usage_slot {
     _Atomic int64_t bytes;
     _Atomic int32_t gpu;    /* its place in the record */
     _Atomic uint32_t flags; /* enum usage_flag */
-    char reserved[48];
+    _Atomic uint32_t stage; /* enum parking_stage */
+    char reserved[44];
 };
 
 struct usage_table {
@@ -49,6 +79,8 @@ struct usage_table {
 
 /* Opens the lease's record again, for writing, and maps its table. */
 bool usage_table_open(struct usage_table *table, const struct folder *folder, uint64_t id);
+/* The same for a record that is open already, and may have been deleted. */
+bool usage_table_reopen(struct usage_table *table, int record_fd);
 void usage_table_close(struct usage_table *table);
 
 /* Returns NULL if the table or the disk is full. The slot is taken until the table is closed. */
@@ -58,6 +90,11 @@ struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu);
 int64_t usage_table_bytes(const struct usage_table *table, int gpu);
 
 bool usage_slot_is_live(int fd, int slot);
+
+/* A forked child keeps its parent's slot live, but has no thread that could park it. So that thread
+ * holds a second lock, through the descriptor that this returns, and which a child must close. */
+int usage_table_attend(const struct usage_table *table, const struct usage_slot *slot);
+bool usage_slot_is_attended(int fd, int slot);
 
 struct usage_summary {
     struct usage_head head;

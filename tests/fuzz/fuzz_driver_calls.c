@@ -53,10 +53,9 @@ bool imports_replace(const char *name, void *replacement, void *original)
     return name && replacement && original;
 }
 
-void *libcuda_function(const char *name)
+int libcuda_version(void)
 {
-    REQUIRE(name);
-    return NULL;
+    return 0;
 }
 
 static int kernel(int fd, unsigned long request, void *argument)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Self
 
@@ -22,7 +23,9 @@ class Kernel:
         self._client = BlockingKernelClient(connection_file=path)
         self._client.load_connection_file()
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", path]
-        self.process = machine.spawn(*command, env=python_env(machine))
+        self.process = machine.spawn(
+            *command, env=python_env(machine) | {"JPY_PARENT_PID": os.getpid()}
+        )
         self._cell = ""
 
     def __enter__(self) -> Self:

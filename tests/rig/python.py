@@ -49,6 +49,10 @@ def memory_info():
     assert ctypes.CDLL("libcuda.so.1").cuMemGetInfo_v2(*map(ctypes.byref, (free, total))) == 0
     return free.value, total.value
 
+def launch(milliseconds=0):
+    """Starts a kernel that runs for so long. Like every call, it blocks while the job is parked."""
+    assert ctypes.CDLL("libcuda.so.1").cuLaunchKernel(None, milliseconds) == 0
+
 def pause(word):
     """Prints the word, and waits for a line of input."""
     print(word, flush=True)

@@ -28,7 +28,7 @@ sim_library(sim_nvml libnvidia-ml.so.1 ${nvml})
 sim_library(sim_nvml_minimal minimal/libnvidia-ml.so.1 nvml.c)
 sim_library(sim_nvml_v3 v3/libnvidia-ml.so.1 ${nvml})
 target_compile_definitions(sim_nvml_v3 PRIVATE ONLY_WIDE_V3)
-sim_library(sim_cuda libcuda.so.1 cuda.c kernel.c)
+sim_library(sim_cuda libcuda.so.1 cuda.c kernel.c checkpoint.c)
 
 add_executable(simjob simjob.c job_log.c)
 add_executable(nvidia-cuda-mps-control mps_control.c)

@@ -28,7 +28,8 @@ struct primary {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int started_pid;
 static int start_error;
-static bool under_mps;
+static bool under_mps, has_managed, has_imported;
+static _Atomic long long busy_until_ns;
 static struct devices seen;
 static struct primary primaries[MAX_DEVICES];
 static _Thread_local struct primary *current;
@@ -54,6 +55,7 @@ static int enter(const char *call, long ordinal)
 {
     if (started_pid != getpid() || start_error)
         return CUDA_NOT_INITIALIZED;
+    checkpoint_pass_gate();
     if (ordinal < 0 || ordinal >= seen.count)
         return CUDA_INVALID_DEVICE;
     int gpu = seen.at[ordinal] / PARTS;
@@ -195,12 +197,17 @@ EXPORT int cuDeviceGetPCIBusId(char *text, int size, int ordinal)
     return 0;
 }
 
+static size_t total_bytes_of(long ordinal)
+{
+    const struct machine *machine = machine_get();
+    int device = seen.at[ordinal];
+    return (size_t)(device_total_bytes(machine, device) - device_reserve_bytes(machine, device));
+}
+
 EXPORT int cuDeviceTotalMem_v2(size_t *bytes, int ordinal)
 {
     ENTER(ordinal);
-    const struct machine *machine = machine_get();
-    int device = seen.at[ordinal];
-    *bytes = (size_t)(device_total_bytes(machine, device) - device_reserve_bytes(machine, device));
+    *bytes = total_bytes_of(ordinal);
     return 0;
 }
 
@@ -299,14 +306,94 @@ EXPORT int cuMemFree_v2(unsigned long long address)
     return CUDA_INVALID_VALUE;
 }
 
+/* Like the real one, it does not wait for a process that is locked. */
 EXPORT int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
 {
-    ENTER(current_ordinal());
-    LOCK_SCOPE();
+    int error = started_pid == getpid() ? machine_fault(__func__, NO_GPU) : CUDA_NOT_INITIALIZED;
+    if (error)
+        return error;
     if (!current || !current->references)
         return CUDA_INVALID_CONTEXT;
     long long bytes = kernel_free_bytes(current->device);
     long long allowed = current->limit_bytes - current->allocated_bytes;
     *free_bytes = (size_t)(current->limit_bytes >= 0 && allowed < bytes ? allowed : bytes);
-    return cuDeviceTotalMem_v2(total_bytes, (int)current_ordinal());
+    *total_bytes = total_bytes_of(current_ordinal());
+    return bytes < 0 ? CUDA_OPERATING_SYSTEM : 0;
+}
+
+EXPORT int cuMemAllocManaged(unsigned long long *address, size_t size, unsigned flags)
+{
+    ENTER(current_ordinal());
+    kernel_manage();
+    has_managed = true;
+    *address = 0;
+    return size && flags ? 0 : CUDA_INVALID_VALUE;
+}
+
+EXPORT int cuIpcGetMemHandle(char handle[64], unsigned long long address)
+{
+    ENTER(current_ordinal());
+    kernel_export((uint32_t)address);
+    memset(handle, 0, 64);
+    return 0;
+}
+
+EXPORT int cuIpcOpenMemHandle_v2(unsigned long long *address)
+{
+    ENTER(current_ordinal());
+    kernel_import();
+    has_imported = true;
+    *address = 0;
+    return 0;
+}
+
+/* The stand-in's only kernel is a wait, of as many milliseconds as the grid is wide. */
+EXPORT int cuLaunchKernel(void *function, unsigned grid_width)
+{
+    ENTER(current_ordinal());
+    busy_until_ns = now_ns() + grid_width * 1000000LL;
+    return function ? CUDA_INVALID_VALUE : 0;
+}
+
+struct process_state cuda_describe(void)
+{
+    struct process_state state = {started_pid == getpid(), under_mps, has_managed, has_imported,
+                                  busy_until_ns,           0};
+    for (int i = 0; i < seen.count; i++)
+        state.bytes += primaries[i].references ? CONTEXT_BYTES + primaries[i].allocated_bytes : 0;
+    return state;
+}
+
+bool cuda_exclude(long long deadline_ns)
+{
+    while (pthread_mutex_trylock(&mutex) != 0) {
+        if (now_ns() > deadline_ns)
+            return false;
+        sleep_us(1000);
+    }
+    return true;
+}
+
+void cuda_admit(void)
+{
+    pthread_mutex_unlock(&mutex);
+}
+
+void cuda_evict(void)
+{
+    kernel_close_client();
+}
+
+bool cuda_reload(void)
+{
+    open_devices();
+    for (struct primary *primary = primaries; primary < primaries + seen.count; primary++) {
+        if (primary->references &&
+            kernel_allocate(primary->device, CONTEXT_BYTES, &primary->context))
+            return false;
+        for (struct allocation *each = primary->allocations; each; each = each->next)
+            if (kernel_allocate(primary->device, each->bytes, &each->handle))
+                return false;
+    }
+    return true;
 }

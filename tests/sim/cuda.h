@@ -13,6 +13,10 @@ enum {
     CUDA_NO_DEVICE = 100,
     CUDA_INVALID_DEVICE = 101,
     CUDA_INVALID_CONTEXT = 201,
+    CUDA_OPERATING_SYSTEM = 304,
+    CUDA_ILLEGAL_STATE = 401,
+    CUDA_NOT_READY = 600,
+    CUDA_NOT_SUPPORTED = 801,
     CUDA_MPS_CONNECTION_FAILED = 805,
     CUDA_UNKNOWN = 999,
 };
@@ -22,6 +26,27 @@ struct devices {
     int count;
     int at[MAX_DEVICES];
 };
+
+/* cuda.c */
+
+struct process_state {
+    bool has_started, under_mps, has_managed, has_imported;
+    long long busy_until_ns; /* a kernel runs until then */
+    long long bytes;         /* on all its GPUs */
+};
+
+struct process_state cuda_describe(void);
+/* Takes the mutex that allocations hold, unless the time comes first. */
+bool cuda_exclude(long long deadline_ns);
+void cuda_admit(void);
+/* Frees all GPU memory; and allocates it again, returning false if there is too little. */
+void cuda_evict(void);
+bool cuda_reload(void);
+
+/* checkpoint.c */
+
+/* Every call passes this, and blocks here while the process is locked. */
+void checkpoint_pass_gate(void);
 
 /* visible.c */
 

@@ -23,6 +23,7 @@ enum {
 };
 
 enum {
+    OPEN_FD = 1000, /* it stands for a descriptor, and is never used as one */
     FIRST_DEVICE = 0x5c000000,
     FIRST_MEMORY = 0x5d000000
 };
@@ -87,7 +88,8 @@ static int kernel_ioctl(int fd, unsigned long request, ...)
     va_start(arguments, request);
     uint32_t *words = va_arg(arguments, uint32_t *), *parameters = NULL;
     va_end(arguments);
-    (void)fd;
+    if (fd != OPEN_FD)
+        return -1;
     if (_IOC_SIZE(request) >= 32)
         memcpy(&parameters, &words[PARAMETERS], sizeof parameters);
     if (_IOC_NR(request) == 0x2b && words[CLASS] == 0x40 && parameters)
@@ -109,6 +111,7 @@ static int kernel_ioctl(int fd, unsigned long request, ...)
 
 static int (*volatile imported_ioctl)(int fd, unsigned long request, ...) = ioctl;
 static uint32_t client = 0xc1d00000, next_memory = FIRST_MEMORY;
+static int control_fd = -1;
 
 __attribute__((constructor)) static void connect_kernel(void)
 {
@@ -119,7 +122,7 @@ static void call(int number, uint32_t *words, size_t size, void *parameters)
 {
     if (parameters)
         memcpy(&words[PARAMETERS], &parameters, sizeof parameters);
-    imported_ioctl(-1, _IOC(_IOC_READ | _IOC_WRITE, 'F', number, size), words);
+    imported_ioctl(control_fd, _IOC(_IOC_READ | _IOC_WRITE, 'F', number, size), words);
 }
 
 static uint32_t allocate(uint32_t parent, uint32_t handle, uint32_t class, void *parameters)
@@ -132,12 +135,14 @@ static uint32_t allocate(uint32_t parent, uint32_t handle, uint32_t class, void 
 void kernel_open_client(int lists)
 {
     process_lists = lists;
+    control_fd = OPEN_FD;
     allocate(0, ++client, 0x41, NULL);
 }
 
 void kernel_close_client(void)
 {
     kernel_free(client);
+    control_fd = -1;
 }
 
 struct device_handles kernel_open_device(int device)
@@ -163,10 +168,10 @@ void kernel_free(uint32_t handle)
 
 long long kernel_free_bytes(struct device_handles device)
 {
-    uint32_t info[257] = {1, 0x16};
+    uint32_t info[257] = {1, 0x16, UINT32_MAX};
     call(0x2a, (uint32_t[8]){client, device.subdevice, 0x20801303, [CONTROL_SIZE] = sizeof info},
          32, info);
-    return info[2] * 1024LL;
+    return info[2] == UINT32_MAX ? -1 : info[2] * 1024LL;
 }
 
 void kernel_export(uint32_t handle)
@@ -182,5 +187,5 @@ void kernel_import(void)
 void kernel_manage(void)
 {
     /* UVM_DISABLE_READ_DUPLICATION, whose number has neither a type nor a size. */
-    imported_ioctl(-1, 45, (uint32_t[6]){0});
+    imported_ioctl(control_fd, 45, (uint32_t[6]){0});
 }

@@ -21,7 +21,7 @@ struct device_handles kernel_open_device(int device);
 /* Returns a status. The first memory on a device is the process's context there. */
 uint32_t kernel_allocate(struct device_handles device, long long bytes, uint32_t *handle);
 void kernel_free(uint32_t handle);
-long long kernel_free_bytes(struct device_handles device);
+long long kernel_free_bytes(struct device_handles device); /* -1 if the call fails */
 
 /* What libcuda sends when memory is exported to another process, imported, or managed. */
 void kernel_export(uint32_t handle);

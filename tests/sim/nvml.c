@@ -1,6 +1,8 @@
 /* The four NVML calls that every driver has. Alone, they make the library in sim/minimal. */
 #include "nvml.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -53,8 +55,18 @@ void nvml_leave(void)
         attached_gpus = 0;
 }
 
+/* NVML blocks in a process that is checkpointed. */
+static void wait_for_restore(void)
+{
+    void *libcuda = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    pthread_mutex_t *mutex = libcuda ? dlsym(libcuda, "simNvmlMutex") : NULL;
+    if (mutex && pthread_mutex_lock(mutex) == 0)
+        pthread_mutex_unlock(mutex);
+}
+
 EXPORT int nvmlInit_v2(void)
 {
+    wait_for_restore();
     int error = machine_get() ? machine_fault(__func__, NO_GPU) : NVML_DRIVER_NOT_LOADED;
     if (error)
         return error;

@@ -7,7 +7,9 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 
 @dataclass
@@ -22,11 +24,30 @@ class Stay:
     end_ns: int
 
 
+def spans_on_gpu(
+    start: dict[str, Any], end_ns: int, events: list[dict[str, Any]]
+) -> Iterator[tuple[int, int]]:
+    """A job's time, without that for which it was parked."""
+    since_ns: int | None = start["ns"]
+    for event in events:
+        if event.get("pid") != start["pid"] or not start["ns"] < event["ns"] < end_ns:
+            continue
+        if event["event"] == "checkpointed" and since_ns is not None:
+            yield since_ns, event["ns"]
+            since_ns = None
+        elif event["event"] == "restoring":
+            since_ns = event["ns"]
+    if since_ns is not None:
+        yield since_ns, end_ns
+
+
 def read_stays(log: str) -> dict[str, list[Stay]]:
     """Each GPU's stays. A killed job's lasts until the last job that saw it alive started."""
     events = [json.loads(line) for line in log.split("\n")[:-1]]
     ends = {event["id"]: event["ns"] for event in events if event["event"] == "end"}
     starts = [event for event in events if event["event"] == "start"]
+
+    moves = [event for event in events if event["event"] in ("checkpointed", "restoring")]
 
     last_seen: dict[int, int] = defaultdict(int)
     for start in starts:
@@ -35,15 +56,16 @@ def read_stays(log: str) -> dict[str, list[Stay]]:
 
     stays = defaultdict(list)
     for start in starts:
-        for gpu in start["gpus"]:
+        end_ns = ends.get(start["id"], last_seen[start["id"]])
+        for gpu, span in product(start["gpus"], spans_on_gpu(start, end_ns, moves)):
             stays[gpu["uuid"]].append(
                 Stay(
                     job=f"{start['name']} ({start['kind']}, pid {start['pid']})",
                     kind=start["kind"],
                     promised_bytes=start["promised_bytes"],
                     total_bytes=gpu["total_bytes"],
-                    start_ns=start["ns"],
-                    end_ns=ends.get(start["id"], last_seen[start["id"]]),
+                    start_ns=span[0],
+                    end_ns=span[1],
                 )
             )
     return stays

@@ -42,7 +42,7 @@ static int64_t percentile_ms(const struct summary *summary, int percent)
 }
 
 static void spread(const struct summary *summary, double steps_ms[CHART_STEPS], int64_t from_ms,
-                   int64_t to_ms, int gpu_count)
+                   int64_t to_ms, double gpu_count)
 {
     while (from_ms < to_ms) {
         int64_t step = (from_ms - summary->since_ms) / summary->step_ms;
@@ -52,15 +52,16 @@ static void spread(const struct summary *summary, double steps_ms[CHART_STEPS], 
     }
 }
 
-static struct sums sums_of(const struct history_line *line, double span_ms)
+static struct sums sums_of(const struct history_line *line, double span_ms, double held_part)
 {
     int64_t wait_ms = line->started_ms - line->queued_ms;
     return (struct sums){
         .leases = 1,
         .failures = history_line_failed(line),
         .overruns = line->vram_bytes != UNKNOWN && line->peak_bytes > line->vram_bytes,
-        .whole_ms = line->is_share ? 0 : span_ms,
-        .share_ms = line->is_share ? span_ms : 0,
+        .whole_ms = line->is_share ? 0 : span_ms * held_part,
+        .share_ms = line->is_share ? span_ms * held_part : 0,
+        .parked_ms = span_ms * (1 - held_part),
         .wait_ms = (double)wait_ms,
         .longest_wait_ms = wait_ms,
         .peak_bytes = line->peak_bytes,
@@ -77,11 +78,14 @@ static void add_lease(const struct history_line *line, void *context)
         return;
     /* The enclosing lease has the time of a nested one. */
     int64_t from_ms = line->is_nested ? ended_ms : MAX(line->started_ms, summary->since_ms);
+    /* The history does not say when a job was parked, so that time is spread over the whole. */
+    double held_part = 1 - (double)line->parked_ms / (double)MAX(ended_ms - line->started_ms, 1);
+    double span_ms = (double)(ended_ms - from_ms);
     spread(summary, line->is_share ? summary->share_ms : summary->whole_ms, from_ms, ended_ms,
-           line->gpu_count);
+           line->gpu_count * held_part);
 
-    struct sums each = sums_of(line, (double)(ended_ms - from_ms));
-    struct sums all = sums_of(line, (double)(ended_ms - from_ms) * line->gpu_count);
+    struct sums each = sums_of(line, span_ms, held_part);
+    struct sums all = sums_of(line, span_ms * line->gpu_count, held_part);
     for (int i = 0; i < line->gpu_count; i++)
         tally_add(&summary->gpus, line->gpus[i], &each);
     tally_add(&summary->users, word_of("%u", line->uid).text, &all);
@@ -102,10 +106,11 @@ static void add_running(struct summary *summary, const json_t *lease)
         .is_share = field_flag(lease, "share"),
         .outcome = OUTCOME_RELEASED,
         .vram_bytes = field_number(lease, "vram_bytes"),
-        .peak_bytes = field_number(lease, "used_bytes"),
+        .peak_bytes = MAX(field_number(lease, "used_bytes"), field_number(lease, "peak_bytes")),
         .queued_ms = MIN(MAX(field_number(lease, "queued_ms"), 0), started_ms),
         .started_ms = started_ms,
         .last_seen_ms = summary->until_ms,
+        .parked_ms = MIN(MAX(field_number(lease, "parked_ms"), 0), summary->until_ms - started_ms),
     };
     text_copy(line.label, sizeof line.label, field_text(lease, "label"));
     for_each_element(uuid, json_object_get(lease, "gpus"))
@@ -120,6 +125,7 @@ static json_t *put_sums(json_t *object, const struct sums *sums)
     bool any = sums->leases;
     json_put(object, "gpu_hours", json_real(sums->whole_ms / HOUR_MS));
     json_put(object, "share_hours", json_real(sums->share_ms / HOUR_MS));
+    json_put(object, "parked_hours", json_real(sums->parked_ms / HOUR_MS));
     json_put(object, "leases", json_integer(sums->leases));
     json_put(object, "failures", json_integer(sums->failures));
     json_put(object, "mean_wait_ms",

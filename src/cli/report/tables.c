@@ -44,10 +44,12 @@ static void add_size(struct table *table, const json_t *row, const char *key)
 
 static void add_row(struct table *table, const json_t *row)
 {
-    double share_hours = field_real(row, "share_hours");
+    double share_hours = field_real(row, "share_hours"),
+           parked_hours = field_real(row, "parked_hours");
     add_name(table, row);
     table_text(table, PLAIN, hours_text(field_real(row, "gpu_hours")).text);
     table_text(table, PLAIN, share_hours > 0 ? hours_text(share_hours).text : "");
+    table_text(table, PLAIN, parked_hours > 0 ? hours_text(parked_hours).text : "");
     table_text(table, PLAIN, field_number_text(row, "leases").text);
     add_trouble(table, row, "failures");
     table_text(table, PLAIN, span_text(field_number(row, "mean_wait_ms")).text);
@@ -64,6 +66,7 @@ static void draw_group(const struct screen *screen, const json_t *report, const 
     struct table table = {{{group->title, COLUMN_ELASTIC},
                            {"GPU-H", COLUMN_RIGHT},
                            {"SHARE-H", COLUMN_RIGHT},
+                           {"PARKED-H", COLUMN_RIGHT},
                            {"LEASES", COLUMN_RIGHT},
                            {"FAILED", COLUMN_RIGHT},
                            {"WAIT", COLUMN_RIGHT},
@@ -131,9 +134,9 @@ static void print_csv_text(const char *text)
     putchar('"');
 }
 
-static const char *const csv_keys[] = {"gpu_hours",  "share_hours",  "leases",
-                                       "failures",   "mean_wait_ms", "longest_wait_ms",
-                                       "peak_bytes", "vram_bytes",   "overruns"};
+static const char *const csv_keys[] = {
+    "gpu_hours",       "share_hours", "leases",     "failures", "mean_wait_ms",
+    "longest_wait_ms", "peak_bytes",  "vram_bytes", "overruns", "parked_hours"};
 
 static void print_csv_row(const char *by, const json_t *row)
 {

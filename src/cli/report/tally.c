@@ -11,6 +11,7 @@ void sums_add(struct sums *sums, const struct sums *more)
     sums->overruns += more->overruns;
     sums->whole_ms += more->whole_ms;
     sums->share_ms += more->share_ms;
+    sums->parked_ms += more->parked_ms;
     sums->wait_ms += more->wait_ms;
     sums->longest_wait_ms = MAX(sums->longest_wait_ms, more->longest_wait_ms);
     sums->peak_bytes = MAX(sums->peak_bytes, more->peak_bytes);

@@ -7,7 +7,7 @@
 
 struct sums {
     int64_t leases, failures, overruns;
-    double whole_ms, share_ms; /* time on GPUs, summed over them */
+    double whole_ms, share_ms, parked_ms; /* time on GPUs, summed over them */
     double wait_ms;
     int64_t longest_wait_ms;
     int64_t peak_bytes, vram_bytes; /* the largest; may be UNKNOWN */

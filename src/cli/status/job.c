@@ -109,6 +109,23 @@ static void draw_memory(const struct screen *screen, const json_t *job)
     draw_line(screen, "memory", text);
 }
 
+static void draw_parking(const struct screen *screen, const json_t *job)
+{
+    char text[LINE_SIZE] = "";
+    if (*field_text(job, "parked_because"))
+        text_append(text, sizeof text, "because %s", field_text(job, "parked_because"));
+    if (*field_text(job, "cannot_park"))
+        text_append(text, sizeof text, "not possible: %s", field_text(job, "cannot_park"));
+    if (field_number(job, "parked_ms") > 0)
+        text_append(text, sizeof text, "%s%s in all so far", *text ? "; " : "",
+                    span_text(field_number(job, "parked_ms")).text);
+    draw_line(screen, "parking", text);
+    if (field_number(job, "idle_ms") >= 1000)
+        draw_line(
+            screen, "idle",
+            word_of("no CUDA call for %s", span_text(field_number(job, "idle_ms")).text).text);
+}
+
 static void draw_progress(const struct screen *screen, const json_t *progress)
 {
     static const char *const parts[] = {"failed", "running"};
@@ -152,6 +169,7 @@ void status_draw_job(const struct screen *screen, const json_t *job)
     draw_reason(screen, job);
     draw_list(screen, "GPUs", json_is_array(indices) ? indices : json_object_get(job, "gpus"));
     draw_memory(screen, job);
+    draw_parking(screen, job);
     draw_progress(screen, json_object_get(job, "progress"));
     draw_times(screen, job);
     draw_command(screen, json_object_get(job, "command"));

@@ -25,6 +25,9 @@ static const struct gauge lease_gauges[] = {
     {"lease_memory_promised_bytes", "vram_bytes", 1, "Its --vram."},
     {"lease_overrun", "overrun", 1, "1 if it uses more than its --vram."},
     {"lease_idle", "idle", 1, "1 if it does nothing on its GPUs."},
+    {"lease_idle_seconds", "idle_ms", 0.001, "The time since its last CUDA call."},
+    {"lease_parked", "parked", 1, "1 if it is parked, and so holds no GPU."},
+    {"lease_parked_seconds", "parked_ms", 0.001, "For how long it has been parked in all."},
     {"lease_strays", "strays", 1, "Its processes on GPUs that are not its own."},
     {0},
 };

@@ -197,6 +197,8 @@ static struct word nesting_text(const json_t *entry)
     return word_of("%s%s", *parent ? "in " : "", parent);
 }
 
+#define SHORTEST_IDLE_MS 1000
+
 static bool is_at_fault(const json_t *lease)
 {
     return field_flag(lease, "overrun") || field_number(lease, "strays") > 0;
@@ -211,9 +213,15 @@ static void add_lease_note(struct table *table, const json_t *lease)
     add_remark(note, json_is_false(json_object_get(lease, "limited")), "not limited");
     add_remark(note, field_flag(lease, "met_limit"), "met its limit");
     add_remark(note, field_flag(lease, "stopped"), "stopped");
-    add_remark(note, field_flag(lease, "idle"), "idle");
+    bool runs = field_is(lease, "state", "running");
+    int64_t idle_ms = field_number(lease, "idle_ms");
+    add_remark(note, !runs, field_text(lease, "state"));
+    add_remark(note, runs && idle_ms < SHORTEST_IDLE_MS && field_flag(lease, "idle"), "idle");
+    add_remark(note, runs && idle_ms >= SHORTEST_IDLE_MS && field_flag(lease, "idle"),
+               word_of("idle %s", span_text(idle_ms).text).text);
     add_remark(note, field_flag(lease, "cancelled"), "cancelled");
     enum style style = is_at_fault(lease) ? RED : *note ? YELLOW : FAINT;
+    add_remark(note, field_flag(lease, "preemptible"), "preemptible");
     add_remark(note, field_flag(lease, "hold"), "hold");
     add_remark(note, field_flag(lease, "mps"), "MPS");
     add_remark(note, true, nesting_text(lease).text);

@@ -1,0 +1,248 @@
+#include "lease/monitor.h"
+
+#include "base/units.h"
+#include "driver/probe.h"
+#include "lease/control.h"
+#include "lease/held.h"
+#include "lease/internal.h"
+#include "lease/measure.h"
+#include "lease/parkable.h"
+#include "lease/schedule.h"
+#include "lease/waiters.h"
+#include "policy/explain.h"
+
+#define SETTINGS_LAST_NS (5 * SECOND)
+/* Every monitor's look reads every lease, so the more leases there are, the less often each looks.
+ */
+#define PAUSE_FOR_EACH_LEASE_NS (2 * MILLISECOND)
+/* Their containers descend from a daemon, and would start CUDA without the hook. */
+#define CONTAINER_CLIENTS "docker,podman,nerdctl,ctr,docker-compose,kubectl"
+
+static struct parking *parking_of(const struct lease *lease)
+{
+    return &lease->monitor.table.head->parking;
+}
+
+static void note_container(pid_t pid, void *found)
+{
+    *(bool *)found |= text_lists(CONTAINER_CLIENTS, proc_describe(pid).name);
+}
+
+/* The checks that cost something, and so are made only when it is about to be parked.
+ * `others_bytes` is what other jobs are moving to the host at the same time. */
+static enum parking_obstacle check_last(struct lease *lease, int64_t others_bytes)
+{
+    bool has_container = false;
+    struct measurement seen = lease_measure(lease, SECOND);
+    struct usage_summary usage = usage_summarize(lease->monitor.table.fd);
+    proc_visit_descendants(note_container, &has_container);
+    if (has_container || seen.processes > usage.contexts)
+        return PARKING_UNSEEN_PROCESS;
+    return parkable_has_room(getpid(), usage.bytes ? usage.bytes + others_bytes : 0)
+               ? CAN_PARK
+               : PARKING_HOST_MEMORY;
+}
+
+static void refuse(struct parking *parking, enum parking_obstacle obstacle)
+{
+    parking->obstacle = parking->refusal = obstacle;
+    parking->refused_ns = now_ns();
+}
+
+static int64_t bytes_on_their_way(const struct world *world)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < world->holder_count; i++)
+        bytes +=
+            world->holders[i].yielding.how == YIELDS_ALREADY ? world->holders[i].yielding.bytes : 0;
+    return bytes;
+}
+
+/* Runs the rules, and returns this lease with their verdict. NULL if nobody waits. */
+static const struct holder *consult_rules(struct lease *lease, struct snapshot *snapshot)
+{
+    if (snapshot_open(snapshot, NULL) < 0 || !queue_file_has_waiters(&snapshot->queue_file) ||
+        snapshot_load(snapshot, lease->record.head.parent, NULL) < 0 ||
+        waiters_decide(snapshot, NULL, NULL) < 0)
+        return NULL;
+    lease->monitor.look_ns += snapshot->held_count * PAUSE_FOR_EACH_LEASE_NS;
+    for (int i = 0; i < snapshot->world.holder_count; i++)
+        if (snapshot->world.holders[i].id == lease->record.head.id)
+            return &snapshot->world.holders[i];
+    return NULL;
+}
+
+/* By the records alone, which is quick. They do not show outside use, so a waiter that seems to be
+ * served elsewhere may need this GPU all the same: that is looked into once a second. */
+static bool may_have_to_yield(struct lease *lease)
+{
+    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .is_stale = true};
+    const struct holder *self = consult_rules(lease, &snapshot);
+    for (int i = 0;
+         self && i < snapshot.world.waiter_count && now_ns() > lease->monitor.read_ns + SECOND;
+         i++) {
+        const struct waiter *waiter = snapshot.world.waiters[i];
+        bool is_served =
+            waiter->verdict.kind == VERDICT_START || waiter->verdict.kind == VERDICT_PREEMPT;
+        if (is_served && waiter->pool & self->gpus && now_ns() - waiter->arrived_ns > POLL_NS)
+            return true;
+    }
+    return self && self->cause > CAUSE_UNDER_WAY;
+}
+
+/* It acts under the queue's lock, so that the next monitor sees what this one has done. */
+static void yield_if_chosen(struct lease *lease, struct monitor_report *report)
+{
+    struct parking *parking = parking_of(lease);
+    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .checks_pollers = true};
+    const struct holder *self = consult_rules(lease, &snapshot);
+    if (!self || self->cause <= CAUSE_UNDER_WAY)
+        return;
+    if (self->yielding.how == YIELDS_BY_ENDING) {
+        parking->is_ending = report->must_end = true;
+        lease->monitor.table.head->events |= USAGE_PREEMPTED;
+        snprintf(report->news, sizeof report->news,
+                 "%s is preemptible and must give way, but cannot be parked: %s; SIGTERM now, "
+                 "SIGKILL in %s",
+                 lease->id.text, parking_obstacle_text(parking->obstacle),
+                 duration_text(GRACE_NS).text);
+        return;
+    }
+    enum parking_obstacle obstacle = check_last(lease, bytes_on_their_way(&snapshot.world));
+    if (obstacle)
+        refuse(parking, obstacle);
+    else
+        parking_begin(parking, self->cause, ((const struct queue_entry *)self->yields_to)->head.id);
+}
+
+static void look_at_queue(struct lease *lease, struct monitor_report *report)
+{
+    lease->monitor.look_ns = now_ns() + POLL_NS;
+    if (!may_have_to_yield(lease))
+        return;
+    bool has_reading = lease_observe(lease, REUSE_NS);
+    probe_stop();
+    if (has_reading)
+        yield_if_chosen(lease, report);
+    lease->monitor.read_ns = now_ns();
+    lease->monitor.look_ns += REUSE_NS;
+}
+
+/* The request is withdrawn if it fails, which is how `gpulease park` learns of that. */
+static void serve_owner(struct lease *lease)
+{
+    struct parking *parking = parking_of(lease);
+    struct monitor *monitor = &lease->monitor;
+    bool has_failed = monitor->serves_owner && parking->count == monitor->count_when_asked;
+    enum parking_obstacle obstacle = has_failed ? CAN_PARK : parking->obstacle;
+    if (!has_failed && !obstacle)
+        obstacle = check_last(lease, 0);
+    probe_stop();
+    monitor->count_when_asked = parking->count;
+    monitor->serves_owner = !has_failed && !obstacle && parking_begin(parking, CAUSE_OWNER, 0);
+    if (obstacle)
+        refuse(parking, obstacle);
+    if (!monitor->serves_owner)
+        control_clear(lease->record_fd, CONTROL_PARK);
+}
+
+static void publish(struct lease *lease, int64_t idle_limit_ns)
+{
+    struct parking *parking = parking_of(lease);
+    struct usage_summary usage = usage_summarize(lease->monitor.table.fd);
+    /* A record that has been made anew has another table than the one that the hooks have. */
+    parking->obstacle =
+        lease->was_republished
+            ? PARKING_RECORD_LOST
+            : parkable_by_record(&lease->record.head, lease->record.gpus[0].uuid, &usage);
+    parking->idle_limit_ns = idle_limit_ns == NEVER ? 0 : idle_limit_ns;
+    if (parking_state_of(parking->phase) == JOB_IS_RUNNING)
+        parking->bytes = usage.bytes;
+    parking->watched_ns = now_ns();
+}
+
+/* Tells of one change at a time, so that none is left out however quickly they come. */
+static void tell(struct lease *lease, struct monitor_report *report)
+{
+    const struct parking *parking = parking_of(lease);
+    struct monitor *monitor = &lease->monitor;
+    bool is_news = parking->count != monitor->told_count;
+    if (monitor->has_told_parked &&
+        (is_news || parking_state_of(parking->phase) == JOB_IS_RUNNING)) {
+        snprintf(report->news, sizeof report->news, "%s has resumed", lease->id.text);
+        monitor->has_told_parked = false;
+    } else if (is_news) {
+        const char *until = parking->cause == CAUSE_OWNER  ? "after `gpulease resume`"
+                            : parking->cause == CAUSE_IDLE ? "after its next CUDA call"
+                                                           : "when that is free again";
+        snprintf(report->news, sizeof report->news, "%s is parked: %s; it carries on %s",
+                 lease->id.text, explain_cause(parking->cause), until);
+        monitor->told_count = parking->count;
+        monitor->has_told_parked = true;
+    }
+}
+
+/* Whether the rules could choose it now, going by the lease alone. */
+static bool is_eligible(const struct lease *lease)
+{
+    const struct policy *policy = &lease->node.settings.policy;
+    struct yielding yielding = parkable_yielding(&lease->record.head, lease->monitor.table.head);
+    if (yielding.how != YIELDS_BY_PARKING)
+        return yielding.how == YIELDS_BY_ENDING;
+    return yielding.is_preemptible || (yielding.idle_at_ns && now_ns() >= yielding.idle_at_ns) ||
+           (policy->preempts_fairly && now_ns() - yielding.resumed_ns >= policy->min_run_ns);
+}
+
+struct monitor_report monitor_step(struct lease *lease)
+{
+    struct monitor *monitor = &lease->monitor;
+    struct monitor_report report = {NEVER};
+    struct settings *settings = &lease->node.settings;
+    struct stat status;
+    if (!(lease->record.head.flags & (RECORD_HAS_HOOK | RECORD_PREEMPTIBLE)) ||
+        fstat(lease->record_fd, &status) < 0)
+        return report;
+    if (now_ns() > MAX(monitor->settings_ns, lease->grant.started_ns) + SETTINGS_LAST_NS) {
+        settings_load(settings, NULL);
+        monitor->settings_ns = now_ns();
+    }
+    int64_t idle_limit_ns = MIN(lease->request.idle_ns, settings->idle_ns);
+    bool is_asked = control_has(status.st_mode, CONTROL_PARK);
+    bool may_be_parked = is_asked || lease->request.preemptible || idle_limit_ns != NEVER ||
+                         settings->policy.preempts_fairly;
+    if (!monitor->table.head &&
+        !(may_be_parked &&
+          usage_table_open(&monitor->table, &lease->node.folder, lease->record.head.id)))
+        return report;
+
+    enum parking_state state = parking_state_of(parking_advance(&monitor->table));
+    /* The owner may know that what stood in the way last time is gone. */
+    if (is_asked && !monitor->serves_owner)
+        parking_of(lease)->refused_ns = 0;
+    monitor->serves_owner &= is_asked;
+    publish(lease, idle_limit_ns);
+    tell(lease, &report);
+    /* A process of the job does this, if it has one on the GPU. */
+    if (state == JOB_IS_PARKED && !parking_first_process(&monitor->table))
+        resumer_step(&monitor->resumer, &monitor->table, &lease->node.folder, &lease->record);
+    else
+        resumer_stop(&monitor->resumer);
+
+    bool looks = state == JOB_IS_RUNNING && !*report.news && is_eligible(lease);
+    if (state == JOB_IS_RUNNING && is_asked)
+        serve_owner(lease);
+    else if (looks && now_ns() >= monitor->look_ns)
+        look_at_queue(lease, &report);
+    bool is_settled =
+        state == parking_state_of(parking_advance(&monitor->table)) && state == JOB_IS_RUNNING;
+    report.next_ns = looks || !is_settled || *report.news ? now_ns() + POLL_NS : NEVER;
+    return report;
+}
+
+int64_t monitor_ends_ns(const struct lease *lease)
+{
+    int64_t ends_ns = lease->grant.ends_ns;
+    return ends_ns == NEVER || !lease->monitor.table.head
+               ? ends_ns
+               : ends_ns + parking_total_ns(parking_of(lease), now_ns());
+}

@@ -1,0 +1,72 @@
+#include "lease/resumer.h"
+
+#include "driver/probe.h"
+#include "lease/control.h"
+#include "state/parking.h"
+
+/* The waiter may need other GPUs too, whose jobs take longer to leave. */
+#define WAITER_PATIENCE_NS (30 * SECOND)
+
+/* Otherwise the job, being at the front of the queue, would take back what it has just left. */
+static bool is_left_to_waiter(const struct parking *parking, const struct folder *folder)
+{
+    if (!parking->waiter || now_ns() - parking->changed_ns > WAITER_PATIENCE_NS)
+        return false;
+    auto_control struct control waiter = control_open(folder, parking->waiter);
+    return waiter.recipient == RECIPIENT_WAITER && !control_has(waiter.file.mode, CONTROL_PARK) &&
+           !control_has(waiter.file.mode, CONTROL_CANCEL);
+}
+
+bool resumer_is_due(const struct usage_table *table)
+{
+    struct stat status;
+    return table->head->parking.is_wanted && fstat(table->fd, &status) == 0 &&
+           !control_has(status.st_mode, CONTROL_PARK) &&
+           !control_has(status.st_mode, CONTROL_CANCEL);
+}
+
+static int ask(struct resumer *resumer, const struct parking *parking, const struct record *record)
+{
+    struct gpulease_request request;
+    request_init(&request);
+    request.terms = record->head.terms;
+    request.terms.least = request.terms.most = 1;
+    /* A share that was promised nothing must still find room for what it has. */
+    if (request.terms.share && !terms_have_promise(&request.terms))
+        request.terms.vram_bytes = parking->bytes;
+    request.preemptible = record->head.flags & RECORD_PREEMPTIBLE;
+    request.resumes = record->head.id;
+    text_copy(request.on, sizeof request.on, record->gpus[0].uuid);
+    text_copy(request.label, sizeof request.label, record->head.label);
+    return lease_ask(&request, (struct lease_options){FOR_RESUMING, .is_accepted = true},
+                     &resumer->lease, NULL);
+}
+
+void resumer_step(struct resumer *resumer, struct usage_table *table, const struct folder *folder,
+                  const struct record *record)
+{
+    struct parking *parking = &table->head->parking;
+    uint32_t phase = parking->phase;
+    if (parking_state_of(phase) != JOB_IS_PARKED || !resumer_is_due(table)) {
+        resumer_stop(resumer);
+        return;
+    }
+    if (!resumer->lease && (now_ns() < resumer->retry_ns || is_left_to_waiter(parking, folder)))
+        return;
+    int result = resumer->lease ? lease_poll(resumer->lease, NULL) : ask(resumer, parking, record);
+    if (result < 0)
+        resumer->retry_ns = now_ns() + SECOND;
+    if (lease_state(resumer->lease) == LEASE_HELD)
+        parking_change(parking, phase, JOB_IS_RESUMING);
+    if (lease_state(resumer->lease) != LEASE_WAITING)
+        resumer_stop(resumer);
+}
+
+void resumer_stop(struct resumer *resumer)
+{
+    if (!resumer->lease)
+        return;
+    lease_end(resumer->lease, NULL);
+    resumer->lease = NULL;
+    probe_stop();
+}

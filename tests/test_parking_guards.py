@@ -1,0 +1,205 @@
+"""Parking never costs a job. The stand-in loses a process wherever the real driver would."""
+
+import os
+import signal
+
+import pytest
+from rig import ALICE, BOB, until
+from rig.detached import submit
+from rig.parking import WORKER, await_state, lease_of, park, worker
+from rig.python import Script
+
+pytestmark = pytest.mark.machine("one")
+
+CALL = "allocate(0, 1); assert ctypes.CDLL('libcuda.so.1').{} == 0"
+BUFFER = "ctypes.create_string_buffer(64)"
+TWO_PROCESSES = """
+other = subprocess.Popen(["simjob", "--gate", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+other.stdout.readline()
+"""
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "code", "reason"),
+    [
+        ([], [], CALL.format(f"cuIpcGetMemHandle({BUFFER}, 0)"), "shared GPU memory"),
+        ([], [], CALL.format(f"cuIpcOpenMemHandle_v2({BUFFER})"), "shared GPU memory"),
+        ([], [], CALL.format(f"cuMemAllocManaged({BUFFER}, 8, 1)"), "managed memory"),
+        ([], ["--mps"], "", "MPS"),
+        ([], ["--no-hook"], "", "no hook"),
+        (["driver 550.54.15"], [], "", "older than 570"),
+        (["fault cuCheckpointProcessLock 801"], [], "", "profiler"),
+        (["fault cuCheckpointProcessCheckpoint 801"], [], TWO_PROCESSES, "profiler"),
+        ([], [], "del os.environ['CUDA_INJECTION64_PATH']", "has not reached"),
+    ],
+)
+def test_a_job_that_is_in_doubt_runs_on_and_the_reason_is_shown(
+    machine, lines, options, code, reason
+):
+    machine.set(*lines)
+    script = worker(machine, "--idle", "0.1s", *options, code=code + WORKER)
+    refused = machine.run("park", lease_of(machine)["id"])
+    assert refused.returncode == 125 and reason in refused.stderr
+    assert reason in lease_of(machine)["cannot_park"]
+    assert machine.run("run", "--wait", 0.5, "true").returncode == 75
+    script.resume()
+    script.wait_for("kernel1")
+    script.finish()
+
+
+@pytest.mark.machine("four")
+def test_a_job_on_two_gpus_is_not_parked(machine):
+    worker(machine, "-n", 2)
+    assert "more than one GPU" in machine.run("park", lease_of(machine)["id"]).stderr
+
+
+def test_a_job_that_the_host_has_no_room_for_is_not_parked(machine):
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 75 << 30:
+        pytest.skip("this host has room for all of the stand-in's GPU")
+    script = worker(machine, code="allocate(0, 75)" + WORKER)
+    assert "too little memory" in machine.run("park", lease_of(machine)["id"]).stderr
+    script.finish()
+
+
+def test_a_job_waits_for_an_outsider_to_leave(machine):
+    script = worker(machine)
+    job = park(machine)
+    outsider = machine.outsider(0, "78G")
+    machine.run("resume", job)
+    assert "outside" in until(lambda: machine.status()["queue"])[0]["reason"]
+    outsider.finish()
+    script.resume()
+    script.wait_for("kernel1")
+
+
+def test_a_restore_outlasts_an_outsider_that_comes_in_the_middle(machine):
+    script = worker(machine, code="allocate(0, 4)" + WORKER)
+    job = park(machine)
+    machine.set("delay cuCheckpointProcessRestore 1500")
+    machine.run("resume", job)
+    await_state(machine, "resuming")
+    outsider = machine.outsider(0, "76G")
+    until(lambda: "restoring" in machine.log.read_text() and lease_of(machine)["used_bytes"])
+    assert lease_of(machine)["state"] == "resuming"
+    outsider.finish()
+    script.resume()
+    script.wait_for("kernel1")
+
+
+def test_all_processes_leave_and_return_together(machine):
+    script = worker(machine, code=TWO_PROCESSES + WORKER)
+    job = park(machine)
+    assert machine.status()["gpus"][0]["processes"] == []
+    machine.run("resume", job)
+    await_state(machine, "running")
+    assert len(machine.status()["gpus"][0]["processes"]) == 2
+    script.finish()
+
+
+def test_the_rest_resume_when_the_first_process_is_killed(machine):
+    script = worker(machine, "--preemptible", code=TWO_PROCESSES + WORKER)
+    other = machine.job()
+    other.wait_started()
+    until(lambda: machine.status()["queue"])
+    machine.overlap_expected = True  # the checker cannot tell when a killed job ended
+    os.kill(machine.starts()[0]["pid"], signal.SIGKILL)
+    other.finish()
+    script.resume()
+    script.wait_for("kernel1")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("victim", ["wrapper", "keeper"])
+def test_a_parked_job_resumes_without_its_keeper_or_wrapper(machine, victim, number):
+    script = worker(machine, "--preemptible")
+    pid = script.process.pid if victim == "wrapper" else script.process.descendants()[0]
+    other = machine.job()
+    other.wait_started()
+    os.kill(pid, number)
+    other.finish()
+    script.resume()
+    until(lambda: "kernel1" in script.process.stdout)
+
+
+@pytest.mark.machine("four")
+def test_a_job_whose_keeper_is_gone_is_passed_over_as_a_victim(machine):
+    orphan = machine.job("--preemptible", "--on", 0)
+    orphan.wait_started()
+    os.kill(orphan.descendants()[0], signal.SIGKILL)
+    machine.job("--preemptible", "--on", 1, job_options=["--memory", "1G"]).wait_started()
+    assert machine.job("--on", "0,1").wait_started() == [1]
+
+
+def test_ctrl_c_ends_a_job_that_is_blocked_in_cuda(machine):
+    script = worker(machine)
+    park(machine)
+    before = lease_of(machine)["idle_ms"]
+    until(lambda: lease_of(machine)["idle_ms"] > before + 300)
+    script.resume()
+    until(lambda: lease_of(machine)["idle_ms"] < before + 300)
+    script.process.signal_group(signal.SIGINT)
+    assert script.process.wait() == -signal.SIGINT
+    assert machine.status()["leases"] == []
+
+
+def test_a_crash_of_the_programs_own_is_still_a_crash(machine):
+    script = worker(
+        machine, "--idle", "0.2s", code="allocate(0, 1); pause('ready'); ctypes.string_at(8)"
+    )
+    assert machine.run("run", "true").returncode == 0
+    script.finish(-signal.SIGSEGV)
+
+
+def test_cancel_ends_a_parked_job(machine):
+    script = worker(machine, "--preemptible")
+    machine.job().wait_started()
+    script.resume()
+    assert machine.run("cancel", lease_of(machine)["id"]).returncode == 0
+    assert script.process.wait() == -signal.SIGTERM
+    assert len(machine.status()["leases"]) == 1 and machine.status()["queue"] == []
+
+
+def test_a_parked_job_resumes_after_the_state_folder_was_deleted(machine):
+    script = worker(machine, "--preemptible")
+    other = machine.job()
+    other.wait_started()
+    machine.execute("rm", "-rf", machine.state_dir)
+    until(lambda: len(machine.status()["leases"]) == 2)
+    script.resume()
+    other.finish()
+    script.wait_for("kernel1")
+
+
+def test_a_preemptible_job_that_cannot_be_parked_gets_sigterm(machine):
+    script = worker(machine, "--preemptible", "--no-hook")
+    assert machine.run("run", "simjob", user=ALICE).returncode == 0
+    assert script.process.wait() == -signal.SIGTERM
+    assert "cannot be parked: it has no hook" in script.process.stderr
+    assert [line["preempted"] for line in machine.history()] == [True, False]
+
+
+def test_so_does_a_program_after_use(machine):
+    script = Script(
+        machine, "import gpulease; gpulease.use(preemptible=True, no_hook=True)" + WORKER
+    )
+    script.wait_for("ready")
+    assert machine.run("run", "simjob").returncode == 0
+    assert script.process.wait() == -signal.SIGTERM
+
+
+def test_submit_queues_such_a_job_again(machine):
+    once = "trap 'exit 0' TERM; [ -e ran ] || { touch ran; sleep 1000 & wait; }; echo finished"
+    job = submit(machine, "--preemptible", "--no-hook", "sh", "-c", once)
+    until((machine.work_dir / "ran").exists)
+    assert machine.run("run", "true", user=BOB).returncode == 0
+    assert machine.run("wait", job).returncode == 0
+    assert "finished" in machine.run("logs", job).stdout
+
+
+def test_batch_runs_such_a_task_again_without_using_up_a_retry(machine, tasks):
+    tasks.write(*tasks.gated("a"))
+    batch = machine.start("batch", "--preemptible", "--no-hook", tasks.path)
+    until(tasks.started)
+    assert machine.run("run", "true").returncode == 0
+    tasks.open_gate()
+    assert batch.wait() == 0 and tasks.started() == "aa"
