@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20...3.25)
-project(gpulease VERSION 0.1.0 LANGUAGES C
+project(gpulease VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "A GPU of your own, or a fair share of one, on a shared machine")
 
 include(GNUInstallDirs)

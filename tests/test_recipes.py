@@ -1,4 +1,4 @@
-"""The code in docs/recipes.md and docs/python.md, taken from the pages."""
+"""The code in docs/recipes.md and docs/library.md, taken from the pages."""
 
 import fcntl
 import os
@@ -40,7 +40,7 @@ def gpus_used(machine):
 
 
 def test_the_python_page_runs(machine):
-    use, stretch, coroutine = blocks("python.md")
+    use, stretch, coroutine, _c = blocks("library.md")
     assert len(Script(machine, f"{use}print(*cuda())").finish()) == 1
     code = f"import asyncio, gpulease\n{stretch}{coroutine}print(device, asyncio.run(infer()))"
     assert re.fullmatch(r"cuda:\d \d", " ".join(Script(machine, code).finish()))
