@@ -69,14 +69,30 @@ def small_kernels() -> None:
         print(f"8 programs of small kernels, {option}: {counts[option]} in 3 s, {ratio:.1f} x")
 
 
+def compare_batches(name: str, tasks: str, *requests: str) -> None:
+    """Each request starts with no history, in a state folder of its own."""
+    seconds = []
+    for number, request in enumerate(requests):
+        os.environ["GPULEASE_DIR"] = os.path.abspath(f"state-{number}")
+        seconds.append(timed_s("gpulease", "batch", "-q", *request.split(), stdin=tasks))
+        print(
+            f"{name}, batch {request}: {seconds[-1]:.1f} s, {seconds[-1] / seconds[0]:.2f} x",
+            flush=True,
+        )
+    del os.environ["GPULEASE_DIR"]
+
+
 def trainings() -> None:
     tasks = f"{sys.executable} {HERE / 'train.py'} {TRAINING_STEPS}\n" * 12
     timed_s(sys.executable, HERE / "train.py", 300)  # fills the caches
-    seconds = {}
-    for request in ("--vram 5G --mps", "--vram 5G", "--gpus 1"):
-        seconds[request] = timed_s("gpulease", "batch", "-q", *request.split(), stdin=tasks)
-        ratio = seconds[request] / seconds["--vram 5G --mps"]
-        print(f"12 trainings, batch {request}: {seconds[request]:.1f} s, {ratio:.2f} x")
+    compare_batches(
+        "12 trainings", tasks, "--vram auto", "--vram 5G", "--vram auto --mps", "--gpus 1"
+    )
+
+
+def large_tasks() -> None:
+    tasks = f"{compile_cuda(HERE / 'saturate.cu')} 100\n" * 6
+    compare_batches("6 tasks that fill the GPU", tasks, "--gpus 1", "--vram auto")
 
 
 WORKS: dict[str, Callable[[], None]] = {
@@ -84,6 +100,7 @@ WORKS: dict[str, Callable[[], None]] = {
     "handoff": hand_off,
     "kernels": small_kernels,
     "trainings": trainings,
+    "large": large_tasks,
     "late": late,
     "hook": hook,
     "parking": parking,
@@ -99,7 +116,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             # Where PyTorch is installed without bytecode, every import would compile it again.
-            os.environ["PYTHONPYCACHEPREFIX"] = folder
+            os.environ.setdefault("PYTHONPYCACHEPREFIX", folder)
             os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
             WORKS[name]()
 

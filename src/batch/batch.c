@@ -14,11 +14,12 @@
 #include "os/signals.h"
 #include "rank/launcher.h"
 
-/* Nothing else would keep shares that promise nothing from all starting at once. */
-static int default_jobs(const struct terms *terms)
+/* Nothing else would keep shares that promise little or nothing from all starting at once. */
+static int default_jobs(const struct gpulease_request *request)
 {
+    const struct terms *terms = &request->terms;
     cpu_set_t cpus;
-    if (!terms->share || terms->per_gpu || terms_have_promise(terms) ||
+    if (!terms->share || terms->per_gpu || (terms_have_promise(terms) && !request->grows) ||
         sched_getaffinity(0, sizeof cpus, &cpus) < 0)
         return MAX_SLOTS;
     return MIN(CPU_COUNT(&cpus), MAX_SLOTS);
@@ -124,7 +125,7 @@ static int settle_options(struct batch *batch)
     struct batch_options *options = batch->options;
     struct gpulease_error error;
     options->retries = MAX(options->retries, 0);
-    batch->jobs = options->jobs ? options->jobs : default_jobs(&options->request.terms);
+    batch->jobs = options->jobs ? options->jobs : default_jobs(&options->request);
     choose_label(batch);
     shell_choose(&batch->source.shell, options->shell);
     if (options->request.late && late_check(&options->request, options->operands, &error) < 0)

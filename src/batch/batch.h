@@ -45,6 +45,10 @@ struct batch {
     const char *list_path;  /* as the user gave it, for $0; NULL for a grid or stdin */
     struct task foreground; /* the last task read that did not end with &; its script is stale */
 
+    /* Of the tasks that have ended in this run. */
+    int measured_tasks;
+    int64_t peak_bytes, card_bytes; /* the most that one used, and the smallest of their GPUs */
+
     int signals;         /* those that stop a batch, and SIGCONT if it has slots */
     sigset_t first_mask; /* before they were blocked */
 };

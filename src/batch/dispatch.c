@@ -1,6 +1,7 @@
 #include "batch/dispatch.h"
 
 #include "base/clock.h"
+#include "batch/pace.h"
 #include "batch/progress.h"
 #include "batch/slot.h"
 #include "batch/tasks.h"
@@ -21,6 +22,7 @@
 struct dispatcher {
     struct batch *batch;
     struct progress progress;
+    struct pace pace; /* its limit is 0 unless it applies */
     struct slot slots[MAX_SLOTS];
     int slot_count, asking, holding;
     int limit; /* on tasks at once: -j, or less for a while after --wait ran out or a fork failed */
@@ -219,7 +221,9 @@ static bool has_room(const struct dispatcher *self)
 {
     int ahead = self->batch->options->request.late ? MAX(LATE_AHEAD, self->holding)
                                                    : 1 + (self->brief_streak >= LONG_STREAK);
-    return !self->stop_status && self->asking < ahead && self->asking + self->holding < self->limit;
+    return !self->stop_status && self->asking < ahead &&
+           self->asking + self->holding < self->limit &&
+           (!self->pace.limit || pace_allows(&self->pace, self->asking + self->holding));
 }
 
 static void handle_trouble(struct dispatcher *self, struct slot *slot,
@@ -239,8 +243,22 @@ static void handle_trouble(struct dispatcher *self, struct slot *slot,
     wind_down(self, is_timeout ? EXIT_NO_GPU : EXIT_TROUBLE);
 }
 
-static void handle_end(struct dispatcher *self, const struct slot *slot, enum task_state state)
+static void note_memory(struct batch *batch, const struct slot_report *report)
 {
+    if (report->peak_bytes <= 0 || report->card_bytes <= 0)
+        return;
+    batch->peak_bytes = MAX(batch->peak_bytes, report->peak_bytes);
+    batch->card_bytes =
+        batch->measured_tasks++ ? MIN(batch->card_bytes, report->card_bytes) : report->card_bytes;
+}
+
+static void handle_end(struct dispatcher *self, const struct slot *slot,
+                       const struct slot_report *report)
+{
+    enum task_state state = report->state;
+    note_memory(self->batch, report);
+    if (self->pace.limit && state == TASK_SUCCEEDED)
+        pace_note_finish(&self->pace, slot->granted_ns, now_ns());
     task_table_set(&self->batch->task_table, slot->task.key, state);
     self->limit = self->batch->jobs;
     self->brief_streak = now_ns() - slot->granted_ns < BRIEF_NS ? self->brief_streak + 1 : 0;
@@ -273,7 +291,7 @@ static void handle_report(struct dispatcher *self, struct slot *slot)
     }
     set_state(self, slot, SLOT_IDLE);
     if (report.kind == REPORT_ENDED)
-        handle_end(self, slot, report.state);
+        handle_end(self, slot, &report);
     else if (report.kind == REPORT_TROUBLE)
         handle_trouble(self, slot, &report.error);
     free(slot->task.script);
@@ -294,6 +312,9 @@ static void await_events(struct dispatcher *self)
 
     int64_t until_ns = progress_show(&self->progress, self->holding);
     until_ns = MIN(until_ns, self->limit_ends_ns);
+    /* Nothing tells when the host has more memory. */
+    if (self->pace.limit)
+        until_ns = MIN(until_ns, now_ns() + SECOND);
     if (self->postponed_count > self->due)
         until_ns = MIN(until_ns, self->retry_ns);
     loop_step(NULL, fds, count + 2, until_ns);
@@ -332,6 +353,8 @@ int batch_dispatch(struct batch *batch)
         return status_of_exit(EXIT_TROUBLE);
     if (self.has_rivals && batch->part.count == 1)
         say("tasks of the earlier batch still run; their results will count");
+    if (batch->options->request.grows && !batch->options->jobs)
+        pace_begin(&self.pace, batch->jobs);
     progress_begin(&self.progress, batch);
     for (;;) {
         for (struct task task; has_room(&self) && take_task(&self, &task);)

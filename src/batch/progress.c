@@ -160,6 +160,16 @@ static void list_failures(const struct batch *batch)
         complain("and %d more", count_failed(&batch->task_table) - failures.count);
 }
 
+static void suggest_sharing(const struct batch *batch)
+{
+    if (!batch->options->request.terms.share && batch->measured_tasks > 1 &&
+        3 * batch->peak_bytes <= batch->card_bytes)
+        say("no task used more than %s, %d%% of its GPU; with --vram auto they would share the "
+            "GPUs",
+            size_text(batch->peak_bytes).text,
+            (int)howmany(100 * batch->peak_bytes, batch->card_bytes));
+}
+
 bool progress_summarize(const struct batch *batch, int64_t elapsed_ns)
 {
     const struct task_table *task_table = &batch->task_table;
@@ -181,5 +191,6 @@ bool progress_summarize(const struct batch *batch, int64_t elapsed_ns)
         complain("%s; logs in %s", text, batch->logs.path);
     else
         say("%s; logs in %s", text, batch->logs.path);
+    suggest_sharing(batch);
     return !failed && !unfinished;
 }

@@ -33,6 +33,7 @@ struct runner {
     int messages, lock, null, output;
     struct result result;
     int preemptions; /* attempts at the task that do not count against --retries */
+    int64_t card_bytes;
     char uuids[UUID_LIST_SIZE];
 };
 
@@ -54,6 +55,7 @@ static void on_grant(const struct grant *grant, void *context)
     redirect_messages(runner, false);
     send_report(runner, &(struct slot_report){REPORT_GRANTED});
     runner->result.lease = grant->id;
+    runner->card_bytes = grant->machine.gpus[gpuset_first(grant->gpus)].total_bytes;
     if (!runner->batch->options->request.late)
         runner->result.started_ns = grant->started_ns;
     machine_uuids(&grant->machine, grant->gpus, runner->uuids);
@@ -173,7 +175,9 @@ static struct slot_report make_attempt(struct runner *runner, const struct task 
     if (!results_append(&runner->batch->logs, result))
         return trouble_with_logs(runner);
     return (struct slot_report){result->ending == ENDING_RETRIED ? REPORT_RETRYING : REPORT_ENDED,
-                                ending_state(result->ending)};
+                                ending_state(result->ending),
+                                .peak_bytes = keeper_result(keeper)->outcome.peak_bytes,
+                                .card_bytes = runner->card_bytes};
 }
 
 static void run_task(struct runner *runner, const struct task *task, bool announces)

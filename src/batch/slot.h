@@ -31,8 +31,9 @@ struct slot_report {
         REPORT_TROUBLE, /* the task is unfinished, through no fault of its own */
         REPORT_GONE
     } kind;
-    enum task_state state;       /* REPORT_ENDED */
-    struct gpulease_error error; /* what to tell the user; empty if that has been printed */
+    enum task_state state;          /* REPORT_ENDED */
+    struct gpulease_error error;    /* what to tell the user; empty if that has been printed */
+    int64_t peak_bytes, card_bytes; /* REPORT_ENDED; each 0 if it is not known */
 };
 
 /* Forks slots[count]. Returns false if that fails, or would leave no process for its task. */

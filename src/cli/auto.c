@@ -91,7 +91,7 @@ static int arm(struct invocation *invocation, struct variables *variables,
     /* A login should not wait for the driver unless it must. */
     if (terms_have_promise(&request->terms))
         return preflight_check(request, variables, error);
-    memory_variables(&request->terms, false, NULL, 0, variables);
+    memory_variables(&request->terms, false, false, NULL, 0, variables);
     return 0;
 }
 
@@ -103,7 +103,7 @@ static int disarm(struct variables *variables)
     late_disarm(variables);
     /* The terms of a whole lease take back what `auto` has told the frameworks. */
     if (!getenv("GPULEASE_ID"))
-        memory_variables(&(struct terms){0}, false, NULL, 0, variables);
+        memory_variables(&(struct terms){0}, false, false, NULL, 0, variables);
     return 0;
 }
 

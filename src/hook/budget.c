@@ -1,6 +1,7 @@
 #include "hook/budget.h"
 
 #include "base/units.h"
+#include "hook/helper.h"
 
 #include <pthread.h>
 
@@ -9,6 +10,7 @@
 static struct record lease;
 static struct account accounts[MAX_NESTING];
 static int account_count;
+static const struct folder *state_folder;
 
 #define for_each_account(account, gpu)                                          \
     for (struct account * (account) = accounts;                                 \
@@ -20,6 +22,7 @@ static bool open_account(struct account *account, const struct folder *folder,
 {
     if (!usage_table_open(&account->table, folder, record->head.id))
         return false;
+    account->grows = record->head.flags & RECORD_GROWS;
     for (int gpu = 0; gpu < lease.head.gpu_count; gpu++) {
         const struct record_gpu *listed = record_find_gpu(record, lease.gpus[gpu].uuid);
         if (!listed)
@@ -35,6 +38,7 @@ static bool open_account(struct account *account, const struct folder *folder,
 void budget_open(const struct folder *folder, const struct record *record)
 {
     struct record outer = lease = *record;
+    state_folder = folder;
     while (account_count < MAX_NESTING && open_account(&accounts[account_count], folder, &outer)) {
         struct record_file file = {.fd = -1};
         account_count++;
@@ -66,16 +70,26 @@ void budget_add(int gpu, int64_t bytes)
     for_each_account(account, gpu) account->slots[gpu]->bytes += bytes;
 }
 
+static int64_t used_bytes(const struct account *account, int gpu)
+{
+    return usage_table_bytes(&account->table, account->places[gpu]);
+}
+
 /* Negative while two charges that do not both fit are in progress. */
-static int64_t room_bytes(int gpu)
+static int64_t room_in(const struct account *account, int gpu)
+{
+    int64_t grown_bytes = account->table.head->promise_bytes;
+    return account->limit_bytes[gpu]
+               ? MAX(account->limit_bytes[gpu], grown_bytes) - used_bytes(account, gpu)
+               : NEVER;
+}
+
+static int64_t room_bytes(int gpu, bool with_growing)
 {
     int64_t bytes = NEVER;
     for_each_account(account, gpu)
     {
-        int64_t left_bytes = account->limit_bytes[gpu]
-                                 ? account->limit_bytes[gpu] -
-                                       usage_table_bytes(&account->table, account->places[gpu])
-                                 : NEVER;
+        int64_t left_bytes = with_growing || !account->grows ? room_in(account, gpu) : NEVER;
         bytes = MIN(bytes, left_bytes);
     }
     return bytes;
@@ -83,33 +97,54 @@ static int64_t room_bytes(int gpu)
 
 int64_t budget_left(int gpu)
 {
-    int64_t bytes = room_bytes(gpu);
+    int64_t bytes = room_bytes(gpu, false);
     return MAX(bytes, 0);
 }
 
 /* Adds first and checks second, so that of two processes at least one sees the other. If both do,
  * both take it back, and try again at different moments. */
-bool budget_charge(int gpu, int64_t bytes)
+static bool try_charge(int gpu, int64_t bytes)
 {
-    for (int64_t room; (room = room_bytes(gpu)) >= bytes || room < 0;
+    for (int64_t room; (room = room_bytes(gpu, true)) >= bytes || room < 0;
          usleep((unsigned)(random_id() % 500))) {
         budget_add(gpu, bytes);
-        if (room_bytes(gpu) >= 0)
+        if (room_bytes(gpu, true) >= 0)
             return true;
         budget_add(gpu, -bytes);
-        if (room < 0 && room_bytes(gpu) == room)
+        if (room < 0 && room_bytes(gpu, true) == room)
             break;
     }
-    budget_note_event(USAGE_MET_LIMIT);
     return false;
+}
+
+/* From the outside in, since an inner lease grows within the outer one. */
+static bool grow_for(int gpu, int64_t bytes)
+{
+    if (budget_left(gpu) < bytes)
+        return false;
+    for (const struct account *account = accounts + account_count; account-- > accounts;)
+        if (account->slots[gpu] && account->grows && room_in(account, gpu) < bytes &&
+            !helper_grow(state_folder, &account->table, used_bytes(account, gpu) + bytes))
+            return false;
+    return true;
+}
+
+bool budget_charge(int gpu, int64_t bytes)
+{
+    while (!try_charge(gpu, bytes)) {
+        if (!grow_for(gpu, bytes)) {
+            budget_note_event(USAGE_MET_LIMIT);
+            return false;
+        }
+    }
+    return true;
 }
 
 void budget_note_peak(int gpu)
 {
     for_each_account(account, gpu)
     {
-        int64_t bytes = usage_table_bytes(&account->table, account->places[gpu]),
-                peak_bytes = account->table.head->peak_bytes;
+        int64_t bytes = used_bytes(account, gpu), peak_bytes = account->table.head->peak_bytes;
         while (bytes > peak_bytes &&
                !atomic_compare_exchange_weak(&account->table.head->peak_bytes, &peak_bytes, bytes))
             continue;

@@ -10,6 +10,7 @@ struct account {
     struct usage_table table;
     int places[MAX_GPUS];          /* in this lease's record */
     int64_t limit_bytes[MAX_GPUS]; /* 0 if there is none */
+    bool grows;
     struct usage_slot *slots[MAX_GPUS];
 };
 
@@ -19,14 +20,14 @@ void budget_open(const struct folder *folder, const struct record *record);
 /* The GPU's place in the lease, or UNKNOWN. The calls below accept either. */
 int budget_find_gpu(const char *uuid);
 
-/* Adds the bytes if they fit. */
+/* Adds the bytes if they fit, or once a promise that can grow has grown enough. */
 bool budget_charge(int gpu, int64_t bytes);
 
 /* Adds them regardless. They may be negative. */
 void budget_add(int gpu, int64_t bytes);
 
 void budget_note_peak(int gpu);
-int64_t budget_left(int gpu); /* NEVER if there is no limit */
+int64_t budget_left(int gpu); /* NEVER if there is no fixed limit */
 
 /* The outermost lease, which is the one that can be parked. NULL if the process has no slot there.
  */

@@ -4,7 +4,7 @@
 #include "hook/budget.h"
 #include "hook/checkpoint.h"
 #include "hook/finding.h"
-#include "hook/resumer_process.h"
+#include "hook/helper.h"
 #include "job/say.h"
 #include "lease/parkable.h"
 #include "lease/resumer.h"
@@ -75,7 +75,7 @@ static void lock(void)
 {
     bool is_for_idleness = self.parking->cause == CAUSE_IDLE;
     enum parking_obstacle obstacle = parking_obstacle_of(self.slot->flags);
-    if (!obstacle && self.has_cuda && !resumer_process_can_start())
+    if (!obstacle && self.has_cuda && !helper_can_start())
         obstacle = PARKING_NO_RESUMER;
     if (obstacle && self.has_cuda) {
         parking_call_off(self.parking, obstacle);
@@ -139,9 +139,9 @@ static void follow_job(void)
 
     if (state == JOB_IS_PARKED && resumer_is_due(self.table) &&
         parking_first_process(self.table) == self.slot)
-        resumer_process_keep(self.folder, self.table);
+        helper_keep_resumer(self.folder, self.table);
     else
-        resumer_process_dismiss();
+        helper_dismiss_resumer();
     if (state != JOB_IS_RUNNING || self.has_cuda)
         parking_sleep(self.parking, wakeups,
                       state == JOB_IS_RUNNING ? RUNNING_PAUSE_NS : PARKED_PAUSE_NS);
@@ -158,7 +158,7 @@ static void *serve(void *unused)
 static void leave_to_parent(void)
 {
     close_fd(&self.attendance);
-    resumer_process_dismiss();
+    helper_dismiss_resumer();
 }
 
 void parker_start(const struct folder *folder)
@@ -178,7 +178,7 @@ void parker_start(const struct folder *folder)
         follow_job();
     while (self.slot->stage != STAGE_RUNNING ||
            parking_state_of(self.parking->phase) != JOB_IS_RUNNING);
-    resumer_process_dismiss();
+    helper_dismiss_resumer();
 
     self.has_cuda = true;
     bool can_park = checkpoint_load() && self.attendance >= 0;

@@ -22,6 +22,7 @@ struct keeper {
     struct keeper_options options;
     enum keeper_state state;
     struct keeper_result result;
+    int64_t outgrown_bytes; /* what the last job needed, if it was ended for want of that */
     struct lease *lease;
     struct workers workers;
     struct relay relay;
@@ -160,8 +161,15 @@ void keeper_ask(struct keeper *keeper, const struct gpulease_request *request)
     struct gpulease_error error;
     struct lease_options options = {FOR_JOB, .is_accepted = keeper->options.is_accepted};
     int result;
+    struct gpulease_request own = *request;
+    own.can_rerun = keeper->options.mode == KEEPER_DETACHED || keeper->options.mode == KEEPER_SLOT;
+    own.no_hook |= keeper->options.mode == KEEPER_HOLD && own.grows;
+    if (own.grows && keeper->outgrown_bytes) {
+        own.terms.vram_bytes = keeper->outgrown_bytes;
+        own.is_sized = true;
+    }
     do
-        result = lease_ask(request, options, &keeper->lease, &error);
+        result = lease_ask(&own, options, &keeper->lease, &error);
     while (result == ERROR_INTERRUPTED && !keeper->relay.fatal_signal);
     keeper->options.is_accepted |= result == 0;
     if (result == 0 && lease_warning(keeper->lease))
@@ -401,6 +409,8 @@ int keeper_release(struct keeper *keeper, int status)
     }
     if (keeper_holds(keeper))
         sampler_conclude(keeper->lease, outcome);
+    keeper->outgrown_bytes =
+        outcome->events & USAGE_OUTGREW ? outcome->wanted_bytes + outcome->wanted_bytes / 4 : 0;
     keeper->workers.kill_ns = NEVER;
     prctl(PR_SET_CHILD_SUBREAPER, 0);
     lease_end(keeper->lease, outcome);

@@ -106,11 +106,12 @@ struct workers *keeper_workers(struct keeper *keeper);
 struct lease *keeper_lease(const struct keeper *keeper); /* NULL if there is none */
 struct loop *keeper_loop(struct keeper *keeper);         /* serves the relay alone */
 
-/* Whether the last job was ended for a waiter's sake, and so is to be queued again. */
+/* Whether the last job was ended for another's sake, and so is to be queued again. */
 static inline bool keeper_was_preempted(const struct keeper *keeper)
 {
     const struct outcome *outcome = &keeper_result(keeper)->outcome;
-    return outcome->events & USAGE_PREEMPTED && outcome->kind != OUTCOME_CANCELLED;
+    return outcome->events & (USAGE_PREEMPTED | USAGE_OUTGREW) &&
+           outcome->kind != OUTCOME_CANCELLED;
 }
 
 static inline bool keeper_is_waiting(const struct keeper *keeper)

@@ -46,6 +46,11 @@ void sampler_conclude(const struct lease *lease, struct outcome *outcome)
     *outcome = lease_outcome(lease, outcome);
     if (!has_failed || !(outcome->events & USAGE_MET_LIMIT) || !terms_have_promise(&grant->terms))
         return;
+    if (grant->grows) {
+        complain("the job failed after it needed %s, which its GPU could not give it",
+                 size_text(outcome->wanted_bytes).text);
+        return;
+    }
     complain(
         "the job failed after meeting its --vram limit of %s, of which each process's CUDA "
         "context takes about 0.5G; ask for more",

@@ -155,6 +155,7 @@ static struct grant make_grant(const struct lease *lease, struct machine machine
                           machine,
                           gpus,
                           .wants_uuids = lease->request.uuid,
+                          .grows = head->flags & RECORD_GROWS,
                           .has_hook = head->flags & RECORD_HAS_HOOK,
                           .folder = folder_identity(&lease->node.folder),
                           .arrived_ns = head->arrived_ns,
@@ -212,7 +213,7 @@ int claim_gpus(struct lease *lease, struct snapshot *snapshot, gpuset gpus,
         return 0;
     }
     queue_file_remove(&snapshot->queue_file, ticket_of(claim.head.id, claim.head.request_class));
-    if (!lease->request.preemptible)
+    if (!lease->request.preemptible && !lease->request.extends)
         queue_file_note_served(&snapshot->queue_file, geteuid());
     lease->record.head = claim.head;
     memcpy(lease->record.gpus, claim.gpus, (size_t)claim.head.gpu_count * sizeof *claim.gpus);

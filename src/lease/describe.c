@@ -38,6 +38,7 @@ static void put_request(json_t *object, const struct record *record)
     request_init(&request);
     request.terms = head->terms;
     request.counted = true;
+    request.grows = head->flags & RECORD_GROWS;
     request.preemptible = head->flags & RECORD_PREEMPTIBLE;
     request.time_ns = record_limit_ns(head);
     describe_options(object, &request);
@@ -165,6 +166,8 @@ void describe_record(json_t *object, struct node *node, const struct control *co
         return;
     change_foresee(control->file.fd, &record.head);
     json_put(object, "label", json_text(record.head.label));
+    struct usage_head usage = usage_read_head(control->file.fd);
+    usage_apply_growth(&usage, &record.head.terms);
     put_request(object, &record);
     if (!is_held) {
         put_wait(object, node, control);

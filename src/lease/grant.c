@@ -79,15 +79,15 @@ static void put_mps(const struct grant *grant, gpuset gpus, struct variables *va
                     terms_promise(&grant->terms, gpu) / MIB);
     }
     variables_put(variables, "CUDA_MPS_PIPE_DIRECTORY=%s", grant->mps_folder.text);
-    if (terms_have_promise(&grant->terms))
+    if (terms_have_promise(&grant->terms) && !grant->grows)
         variables_put(variables, "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=%s", limits);
 }
 
-void memory_variables(const struct terms *terms, bool is_nested, const struct machine *machine,
-                      gpuset gpus, struct variables *variables)
+void memory_variables(const struct terms *terms, bool grows, bool is_nested,
+                      const struct machine *machine, gpuset gpus, struct variables *variables)
 {
     /* One figure stands for all the GPUs, so it is the smallest. */
-    int64_t promise_bytes = gpus ? INT64_MAX : 0, parts = 10000;
+    int64_t promise_bytes = gpus && !grows ? INT64_MAX : 0, parts = 10000;
     for_each_gpu(g, gpus) {
         const struct gpu *gpu = &machine->gpus[g];
         int64_t bytes = terms_promise(terms, gpu);
@@ -114,7 +114,7 @@ void grant_variables(const struct grant *grant, gpuset gpus, struct variables *v
     variables_put(variables, "GPULEASE_ID=%s", id_text(grant->id).text);
     variables_put(variables, "GPULEASE_UUIDS=%s", uuids);
     variables_set(variables, PORT_VARIABLE, grant->port ? word_of("%d", grant->port).text : NULL);
-    memory_variables(&grant->terms, grant->parent, &grant->machine, gpus, variables);
+    memory_variables(&grant->terms, grant->grows, grant->parent, &grant->machine, gpus, variables);
     if (*grant->mps_folder.text)
         put_mps(grant, gpus, variables);
 }

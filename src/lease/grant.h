@@ -13,6 +13,7 @@ struct grant {
     int8_t ordinals[MAX_GPUS]; /* CUDA's in the asking process, by position; for FOR_ORDINALS */
     bool wants_uuids;
     bool has_hook;
+    bool grows;      /* so frameworks must not be told its promise */
     uint64_t folder; /* folder_identity of the state folder */
     int64_t arrived_ns, started_ns;
     int64_t ends_ns;        /* may be NEVER */
@@ -25,5 +26,5 @@ void grant_variables(const struct grant *grant, gpuset gpus, struct variables *v
 
 /* The part of those that tells frameworks how much memory to take. It holds for any of `gpus`, and
  * so can be worked out from a request's pool before there is a grant. */
-void memory_variables(const struct terms *terms, bool is_nested, const struct machine *machine,
-                      gpuset gpus, struct variables *variables);
+void memory_variables(const struct terms *terms, bool grows, bool is_nested,
+                      const struct machine *machine, gpuset gpus, struct variables *variables);

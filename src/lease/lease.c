@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "driver/cuda.h"
 #include "lease/claim.h"
+#include "lease/estimate.h"
 #include "lease/held.h"
 #include "lease/hook_setup.h"
 #include "lease/idle_contexts.h"
@@ -34,12 +35,18 @@ void lease_set_state(struct lease *lease, enum lease_state state)
         lease->grant.gpus = 0;
 }
 
+static int flags_of(const struct gpulease_request *request)
+{
+    return (request->preemptible ? RECORD_PREEMPTIBLE : 0) |
+           (request->resumes ? RECORD_RESUMES : 0) | (request->extends ? RECORD_EXTENDS : 0) |
+           (request->can_rerun ? RECORD_CAN_RERUN : 0);
+}
+
 /* Makes the record that of a request which has just arrived. */
 static void arrive(struct lease *lease, uint64_t id)
 {
-    static const int flags[] = {[FOR_USE] = RECORD_LASTS_UNTIL_EXIT,
-                                [FOR_JOB] = RECORD_HAS_KEEPER,
-                                [FOR_RESUMING] = RECORD_RESUMES};
+    static const int flags[] = {
+        [FOR_USE] = RECORD_LASTS_UNTIL_EXIT, [FOR_JOB] = RECORD_HAS_KEEPER, [FOR_ANOTHER] = 0};
     const struct gpulease_request *request = &lease->request;
     int64_t now = lease->parent_seen_ns = now_ns();
     lease->give_up_ns = request->wait_ns == NEVER ? NEVER : now + request->wait_ns;
@@ -49,7 +56,7 @@ static void arrive(struct lease *lease, uint64_t id)
         .parent = request_parent(request),
         .kind = RECORD_WAITING,
         .flags = flags[lease->options.purpose] | RECORD_TAKES_CHANGES | RECORD_MAY_PREEMPT |
-                 (request->preemptible ? RECORD_PREEMPTIBLE : 0),
+                 flags_of(request),
         .terms = request->terms,
         .arrived_ns = now,
         .ends_ns = NEVER,
@@ -57,8 +64,9 @@ static void arrive(struct lease *lease, uint64_t id)
         .pid = request->adopt ? request->adopt : lease->owner,
     };
     text_copy(lease->record.head.label, LABEL_SIZE, request->label);
-    if (request->resumes)
-        text_copy(lease->record.head.note, NOTE_SIZE, id_text(request->resumes).text);
+    if (request->resumes || request->extends)
+        text_copy(lease->record.head.note, NOTE_SIZE,
+                  id_text(request->resumes | request->extends).text);
 }
 
 /* The GPUs on which the job, before it has a lease, already has a context. */
@@ -83,7 +91,8 @@ uint64_t lease_request_class(const struct record *record)
     const struct record_head *head = &record->head;
     uint64_t class =
         hash_bytes(proc_driver_view() ^ head->parent, &head->terms, sizeof head->terms);
-    uid_t who[] = {geteuid(), 0, head->flags & (RECORD_PREEMPTIBLE | RECORD_RESUMES)};
+    uid_t who[] = {geteuid(), 0,
+                   head->flags & (RECORD_PREEMPTIBLE | RECORD_RESUMES | RECORD_EXTENDS)};
     for (int i = 0; i < head->gpu_count; i++) {
         class = hash_text(class, record->gpus[i].uuid);
         who[1] = record->gpus[i].has_context ? (uid_t)head->pid : who[1];
@@ -120,6 +129,8 @@ static int find_pool(struct lease *lease, struct gpulease_error *error)
                  view.value, gpuset_text(&machine, view.gpus).text, view.flaw);
         text_clean(lease->warning, sizeof lease->warning, warning);
     }
+    if (lease->request.grows)
+        estimate_settle(lease, pool);
     write_pool(lease, pool, &view.order);
     lease->working_count = gpuset_count(machine_working(&machine));
     return 0;
@@ -351,7 +362,7 @@ static void release(struct lease *lease, const struct outcome *outcome, enum lea
     if (is_unlinked(lease->node.folder.held))
         folder_open(&lease->node.folder, NULL);
     schedule_send_wakeups(lease);
-    if (was_held && lease->options.purpose != FOR_RESUMING)
+    if (was_held && lease->options.purpose != FOR_ANOTHER)
         note_lingering_memory(lease, outcome ? outcome->kind : OUTCOME_EXITED);
     bool logs = was_held && outcome && !(lease->record.head.flags & RECORD_LOGGED);
     struct outcome whole = logs ? lease_outcome(lease, outcome) : (struct outcome){0};

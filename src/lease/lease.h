@@ -33,7 +33,7 @@ struct lease_options {
         FOR_ORDINALS, /* the process picks its GPUs with cudaSetDevice */
         FOR_USE,      /* the process will be restricted to them */
         FOR_JOB,      /* a keeper will restrict its job to them */
-        FOR_RESUMING, /* it is handed on to a parked lease at once (resumer.h) */
+        FOR_ANOTHER,  /* it is handed on at once, to a lease that resumes or grows */
     } purpose;
     /* Whether the calling thread holds that lease, and so cannot wait for its end. May be NULL. */
     bool (*is_held_by_caller)(uint64_t id);

@@ -37,6 +37,9 @@ struct measurement lease_measure(struct lease *lease, int64_t max_age_ns)
 {
     struct measurement measurement = {0};
     const struct node *node = lease_observe(lease, max_age_ns);
+    struct terms terms = lease->record.head.terms;
+    struct usage_head usage = usage_read_head(lease->record_fd);
+    usage_apply_growth(&usage, &terms);
     int64_t bytes[MAX_GPUS] = {0};
     bool is_elsewhere = false;
     for (int u = 0; node && u < node->reading->use_count; u++) {
@@ -48,7 +51,7 @@ struct measurement lease_measure(struct lease *lease, int64_t max_age_ns)
             is_elsewhere = true;
             continue;
         }
-        int64_t promise_bytes = terms_promise(&lease->record.head.terms, gpu);
+        int64_t promise_bytes = terms_promise(&terms, gpu);
         measurement.processes++;
         bytes[use->gpu] += MAX(use->bytes, 0);
         measurement.bytes = MAX(measurement.bytes, bytes[use->gpu]);

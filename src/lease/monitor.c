@@ -146,6 +146,15 @@ static void serve_owner(struct lease *lease)
         control_clear(lease->record_fd, CONTROL_PARK);
 }
 
+static void end_for_rerun(struct lease *lease, struct monitor_report *report)
+{
+    parking_of(lease)->is_ending = report->must_end = true;
+    snprintf(report->news, sizeof report->news,
+             "%s needs %s, and all the jobs on its GPU wait for memory; it is ended, and run again "
+             "with more",
+             lease->id.text, size_text(lease->monitor.table.head->wanted_bytes).text);
+}
+
 static void publish(struct lease *lease, int64_t idle_limit_ns)
 {
     struct parking *parking = parking_of(lease);
@@ -189,7 +198,8 @@ static bool is_eligible(const struct lease *lease)
     struct yielding yielding = parkable_yielding(&lease->record.head, lease->monitor.table.head);
     if (yielding.how != YIELDS_BY_PARKING)
         return yielding.how == YIELDS_BY_ENDING;
-    return yielding.is_preemptible || (yielding.idle_at_ns && now_ns() >= yielding.idle_at_ns) ||
+    return yielding.is_preemptible || yielding.grows ||
+           (yielding.idle_at_ns && now_ns() >= yielding.idle_at_ns) ||
            (policy->preempts_fairly && now_ns() - yielding.resumed_ns >= policy->min_run_ns);
 }
 
@@ -208,8 +218,8 @@ struct monitor_report monitor_step(struct lease *lease)
     }
     int64_t idle_limit_ns = MIN(lease->request.idle_ns, settings->idle_ns);
     bool is_asked = control_has(status.st_mode, CONTROL_PARK);
-    bool may_be_parked = is_asked || lease->request.preemptible || idle_limit_ns != NEVER ||
-                         settings->policy.preempts_fairly;
+    bool may_be_parked = is_asked || lease->request.preemptible || lease->grant.grows ||
+                         idle_limit_ns != NEVER || settings->policy.preempts_fairly;
     if (!monitor->table.head &&
         !(may_be_parked &&
           usage_table_open(&monitor->table, &lease->node.folder, lease->record.head.id)))
@@ -222,6 +232,8 @@ struct monitor_report monitor_step(struct lease *lease)
     monitor->serves_owner &= is_asked;
     publish(lease, idle_limit_ns);
     tell(lease, &report);
+    if (monitor->table.head->events & USAGE_OUTGREW && !parking_of(lease)->is_ending)
+        end_for_rerun(lease, &report);
     /* A process of the job does this, if it has one on the GPU. */
     if (state == JOB_IS_PARKED && !parking_first_process(&monitor->table))
         resumer_step(&monitor->resumer, &monitor->table, &lease->node.folder, &lease->record);
@@ -235,7 +247,9 @@ struct monitor_report monitor_step(struct lease *lease)
         look_at_queue(lease, &report);
     bool is_settled =
         state == parking_state_of(parking_advance(&monitor->table)) && state == JOB_IS_RUNNING;
-    report.next_ns = looks || !is_settled || *report.news ? now_ns() + POLL_NS : NEVER;
+    report.next_ns = looks || usage_is_short(monitor->table.head) || !is_settled || *report.news
+                         ? now_ns() + POLL_NS
+                         : NEVER;
     return report;
 }
 

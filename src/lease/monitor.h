@@ -8,7 +8,7 @@
 
 struct monitor_report {
     int64_t next_ns; /* when to call again, at the latest */
-    bool must_end;   /* the job is preemptible, must yield now, and cannot be parked */
+    bool must_end;   /* it must yield and cannot be parked, or must be run again with more memory */
     char news[256];  /* for the job's stderr; may be "" */
 };
 

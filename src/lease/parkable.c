@@ -23,6 +23,8 @@ enum parking_obstacle parkable_by_record(const struct record_head *head, const c
         return PARKING_MIG;
     if (parking_obstacle_of(usage->flags))
         return parking_obstacle_of(usage->flags);
+    if (usage_is_short(&usage->head))
+        return PARKING_SHORT_OF_MEMORY;
     return now_ns() - parking->refused_ns < REFUSAL_LASTS_NS ? parking->refusal : CAN_PARK;
 }
 
@@ -42,13 +44,14 @@ struct yielding parkable_yielding(const struct record_head *head, const struct u
     const struct parking *parking = &usage->parking;
     enum parking_state state = parking_state_of(parking->phase);
     int64_t watched_ns = parking->watched_ns, resumed_ns = parking->resumed_ns;
-    struct yielding yielding = {.is_preemptible = head->flags & RECORD_PREEMPTIBLE,
-                                .idle_at_ns = parking->idle_limit_ns
-                                                  ? parkable_idle_since_ns(head, usage) +
-                                                        parking->idle_limit_ns
-                                                  : 0,
-                                .resumed_ns = MAX(head->started_ns, resumed_ns),
-                                .bytes = parking->bytes};
+    struct yielding yielding = {
+        .is_preemptible = head->flags & RECORD_PREEMPTIBLE,
+        .grows = (head->flags & (RECORD_GROWS | RECORD_CAN_RERUN)) == RECORD_GROWS,
+        .idle_at_ns = parking->idle_limit_ns
+                          ? parkable_idle_since_ns(head, usage) + parking->idle_limit_ns
+                          : 0,
+        .resumed_ns = MAX(head->started_ns, resumed_ns),
+        .bytes = parking->bytes};
     /* The monitor of a new lease has yet to speak, and is trusted if the lease is preemptible. */
     if (yielding.is_preemptible)
         watched_ns = MAX(watched_ns, head->started_ns);
@@ -56,9 +59,9 @@ struct yielding parkable_yielding(const struct record_head *head, const struct u
         yielding.how = YIELDS_ALREADY;
     else if (!watched_ns || now_ns() - watched_ns > LONGEST_SILENCE_NS)
         return (struct yielding){0};
-    else if (!parking->obstacle)
+    else if (!parking->obstacle && !usage_is_short(usage))
         yielding.how = YIELDS_BY_PARKING;
-    else if (yielding.is_preemptible)
+    else if (yielding.is_preemptible && parking->obstacle)
         yielding.how = YIELDS_BY_ENDING;
     return yielding;
 }

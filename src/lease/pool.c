@@ -134,9 +134,10 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
     const struct machine *machine =
         &(struct machine){node->reading->gpu_count, node->reading->gpus};
     gpuset named = every_gpu(machine);
-    /* A parked job returns to the GPU that it left, whatever has become of its environment. */
+    /* A job that resumes or grows keeps its GPUs, whatever has become of its environment. */
+    bool is_for_another = request->resumes || request->extends;
     *view = (struct view){.gpus = named};
-    int result = request->resumes ? 0 : view_resolve(machine, settings, with_order, view, error);
+    int result = is_for_another ? 0 : view_resolve(machine, settings, with_order, view, error);
     if (result == 0)
         result = check_view(request, machine, view, error);
     if (result == 0 && request->on[0])
@@ -163,7 +164,7 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
     *pool = request_filter(request, machine, *pool);
     REFUSE_IF_SHORT(*pool, "%d have the model, memory and capability named; see `gpulease devices`",
                     gpuset_count(*pool));
-    gpuset excluded = request->resumes ? 0 : *pool & settings_excluded(settings, machine);
+    gpuset excluded = is_for_another ? 0 : *pool & settings_excluded(settings, machine);
     *pool &= ~excluded;
     REFUSE_IF_SHORT(*pool, "%.200s excludes GPU %s, which leaves %d", settings_path(),
                     gpuset_text(machine, excluded).text, gpuset_count(*pool));

@@ -9,7 +9,8 @@ static int check(const struct gpulease_request *request, bool is_accepted,
 {
     auto_node struct node node;
     struct view view;
-    struct waiter waiter = {.uid = geteuid(), .terms = request->terms};
+    struct waiter waiter = {
+        .uid = geteuid(), .is_preemptible = request->preemptible, .terms = request->terms};
     int result;
     if ((result = node_load(&node, error)) < 0 ||
         (result = pool_check_time(request, &node.settings, error)) < 0)
@@ -24,8 +25,8 @@ static int check(const struct gpulease_request *request, bool is_accepted,
     if ((result = pool_check(&snapshot, &waiter, error)) < 0)
         return is_accepted ? trouble_blame_gpus(&machine, result, error) : result;
     if (variables)
-        memory_variables(&request->terms, snapshot.scope, &snapshot.world.machine, waiter.pool,
-                         variables);
+        memory_variables(&request->terms, request->grows, snapshot.scope, &snapshot.world.machine,
+                         waiter.pool, variables);
     return 0;
 }
 

@@ -25,7 +25,7 @@ bool resumer_is_due(const struct usage_table *table)
            !control_has(status.st_mode, CONTROL_CANCEL);
 }
 
-static int ask(struct resumer *resumer, const struct parking *parking, const struct record *record)
+static int ask(struct resumer *resumer, const struct usage_head *usage, const struct record *record)
 {
     struct gpulease_request request;
     request_init(&request);
@@ -33,12 +33,13 @@ static int ask(struct resumer *resumer, const struct parking *parking, const str
     request.terms.least = request.terms.most = 1;
     /* A share that was promised nothing must still find room for what it has. */
     if (request.terms.share && !terms_have_promise(&request.terms))
-        request.terms.vram_bytes = parking->bytes;
+        request.terms.vram_bytes = usage->parking.bytes;
+    usage_apply_growth(usage, &request.terms);
     request.preemptible = record->head.flags & RECORD_PREEMPTIBLE;
     request.resumes = record->head.id;
     text_copy(request.on, sizeof request.on, record->gpus[0].uuid);
     text_copy(request.label, sizeof request.label, record->head.label);
-    return lease_ask(&request, (struct lease_options){FOR_RESUMING, .is_accepted = true},
+    return lease_ask(&request, (struct lease_options){FOR_ANOTHER, .is_accepted = true},
                      &resumer->lease, NULL);
 }
 
@@ -53,7 +54,8 @@ void resumer_step(struct resumer *resumer, struct usage_table *table, const stru
     }
     if (!resumer->lease && (now_ns() < resumer->retry_ns || is_left_to_waiter(parking, folder)))
         return;
-    int result = resumer->lease ? lease_poll(resumer->lease, NULL) : ask(resumer, parking, record);
+    int result =
+        resumer->lease ? lease_poll(resumer->lease, NULL) : ask(resumer, table->head, record);
     if (result < 0)
         resumer->retry_ns = now_ns() + SECOND;
     if (lease_state(resumer->lease) == LEASE_HELD)

@@ -118,6 +118,7 @@ static int load_held(const char *name, void *context)
     if (state != RECORD_LIVE || record.head.kind == RECORD_WAITING)
         return state == RECORD_FAILED ? -1 : 0;
 
+    usage_apply_growth(&usage.head, &record.head.terms);
     if (!grow(&snapshot->held, snapshot->held_count, sizeof *snapshot->held))
         return -1;
     snapshot->held[snapshot->held_count++] = (struct held_entry){
@@ -227,18 +228,21 @@ static int find_rival(const char *name, void *context)
     return (snapshot_gpus(confirmation->snapshot, &record, false) & confirmation->gpus) != 0;
 }
 
-/* A resumer's own record goes once its job holds the GPU again, and the listing may have missed
- * both. So the parked leases are read last. */
-static bool has_resumed(const struct snapshot *snapshot, gpuset gpus)
+/* The record that asks for a lease that resumes or grows goes once that has happened, and the
+ * listing may have missed both. So such leases are read last. */
+static bool has_taken_more(const struct snapshot *snapshot, gpuset gpus)
 {
     for (const struct held_entry *entry = snapshot->held;
-         entry < snapshot->held + snapshot->held_count && !snapshot->scope; entry++) {
+         entry < snapshot->held + snapshot->held_count; entry++) {
         struct stat status;
-        if (!is_parked(&entry->usage.head.parking) || !(entry->gpus & gpus))
+        bool was_parked = is_parked(&entry->usage.head.parking) && !snapshot->scope;
+        if (!(was_parked || entry->head.flags & RECORD_GROWS) || !(entry->gpus & gpus))
             continue;
         auto_close int fd = folder_open_file(snapshot->folder->held, id_text(entry->head.id).text,
                                              O_RDONLY, S_IFREG, &status);
-        if (usage_read_head(fd).parking.phase != entry->usage.head.parking.phase)
+        struct usage_head now = usage_read_head(fd);
+        if (now.promise_bytes > entry->usage.head.promise_bytes ||
+            (was_parked && now.parking.phase != entry->usage.head.parking.phase))
             return true;
     }
     return false;
@@ -251,5 +255,5 @@ bool snapshot_confirm(struct snapshot *snapshot, const struct record *claim)
     return directory_list(snapshot->folder->held, find_rival, &confirmation) == 0 &&
            confirmation.saw_claim && (confirmation.saw_parent || !snapshot->scope) &&
            !find_unrecorded(snapshot, confirmation.gpus) &&
-           !has_resumed(snapshot, confirmation.gpus);
+           !has_taken_more(snapshot, confirmation.gpus);
 }

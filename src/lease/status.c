@@ -181,6 +181,7 @@ static json_t *describe_request(const struct record_head *head, uid_t uid, const
     json_put(object, "label", json_text(head->label));
     json_put(object, "parent", json_id(head->parent));
     json_put(object, "preemptible", json_boolean(head->flags & RECORD_PREEMPTIBLE));
+    json_put(object, "vram_auto", json_boolean(head->flags & RECORD_GROWS));
     json_put(object, "share", json_boolean(head->terms.share));
     int64_t promise_bytes = terms_promise(&head->terms, gpu);
     json_put(object, "vram_bytes", json_known(promise_bytes ? promise_bytes : UNKNOWN));
@@ -299,9 +300,11 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
 {
     const struct waiter *waiter = &entry->waiter;
     char reason[320];
-    size_t used = waiter->resumes ? (size_t)snprintf(reason, sizeof reason,
-                                                     "to resume %.8s: ", entry->head.note)
-                                  : 0;
+    size_t used = 0;
+    if (waiter->resumes || waiter->extends)
+        used = (size_t)snprintf(reason, sizeof reason,
+                                "%s %.8s: ", waiter->resumes ? "to resume" : "more memory for",
+                                entry->head.note);
     explain_verdict(&snapshot->world, waiter, reason + used, sizeof reason - used);
     int64_t start_ns = outlook_explain(snapshot, entry, reason, sizeof reason);
     struct gpu unknown = {.usable_bytes = UNKNOWN};
@@ -312,6 +315,7 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
     json_put(object, "behind", json_integer(waiter->verdict.behind));
     json_put(object, "priority", json_integer(waiter->terms.priority));
     json_put(object, "resumes", json_id(waiter->resumes ? id_parse(entry->head.note) : 0));
+    json_put(object, "extends", json_id(waiter->extends ? id_parse(entry->head.note) : 0));
     json_put(object, "held_back", json_boolean(waiter->is_held_back));
     json_put(object, "reason", json_string(reason));
     json_put(object, "starts_by_ms", json_moment(start_ns));

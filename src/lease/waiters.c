@@ -44,6 +44,8 @@ struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *
         .uid = uid,
         .is_preemptible = head->flags & RECORD_PREEMPTIBLE,
         .resumes = head->flags & RECORD_RESUMES,
+        .extends = head->flags & RECORD_EXTENDS,
+        .can_rerun = head->flags & RECORD_CAN_RERUN,
         .may_preempt = head->flags & RECORD_MAY_PREEMPT,
         .terms = head->terms,
         /* Whatever a record claims, it shares no class with another user's. */

@@ -62,7 +62,7 @@ uint64_t use_join_if_repeated(struct gpulease_request *request)
     if (!id || !used || strcmp(used, used_value(id, key).text) != 0)
         return key;
     request->terms = (struct terms){.least = ALL_GPUS, .most = ALL_GPUS, .share = true};
-    request->preemptible = false;
+    request->preemptible = request->grows = false;
     const char *port = getenv(PORT_VARIABLE);
     if (port)
         parse_integer(PORT_VARIABLE, port, 1, UINT16_MAX, &request->port, NULL);

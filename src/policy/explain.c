@@ -70,6 +70,8 @@ const char *explain_cause(enum park_cause cause)
         return "it was idle, and a request waited for its GPU";
     case CAUSE_PREEMPTIBLE:
         return "it is preemptible, and a request needs its GPU";
+    case CAUSE_GROWTH:
+        return "its GPU has too little memory for it and another --vram auto job";
     case CAUSE_FAIR:
         return "a user who holds fewer GPUs needs this one";
     default:

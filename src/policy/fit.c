@@ -96,8 +96,12 @@ enum obstacle fit_obstacle(const struct world *world, const struct allocation *a
     const struct gpu *gpu = &world->machine.gpus[g];
     bool shares = waiter->terms.share && gpu->mode != MODE_EXCLUSIVE;
     /* A drain lets the jobs that have started finish. */
-    if (gpuset_has(world->drained, g) && !waiter->resumes)
+    if (gpuset_has(world->drained, g) && !waiter->resumes && !waiter->extends)
         return OBSTACLE_DRAINED;
+    /* Its lease is there already, so only the memory is in question. */
+    if (waiter->extends)
+        return waiter->terms.vram_bytes > fit_room_bytes(world, allocation, g) ? OBSTACLE_MEMORY
+                                                                               : NO_OBSTACLE;
     if ((shares ? allocation->whole : allocation->leased) &
         machine_memory_group(&world->machine, g))
         return OBSTACLE_LEASED;

@@ -40,7 +40,7 @@ gpuset occupancy_find_open(const struct occupancy *occupancy, const struct world
             obstacle = NO_OBSTACLE;
         blocked[!obstacle && standing.is_held_back ? OBSTACLE_RESERVED : obstacle] |= gpuset_of(g);
     }
-    if (waiter->is_preemptible)
+    if (waiter->is_preemptible || waiter->extends)
         return blocked[NO_OBSTACLE];
     /* In this order, since every GPU without a lease is new to the user too. */
     gpuset open = within(occupancy, world, waiter, blocked[NO_OBSTACLE], occupancy->firm.leased,

@@ -41,6 +41,10 @@ static enum park_cause find_cause(const struct world *world, const struct holder
         return CAUSE_UNDER_WAY;
     if (can_park && yielding->idle_at_ns && world->now_ns >= yielding->idle_at_ns)
         return CAUSE_IDLE;
+    /* Were this one to need more too, both would wait inside CUDA, where neither can be parked. */
+    if (can_park && yielding->grows && waiter->extends && !waiter->can_rerun &&
+        yielding->is_preemptible == waiter->is_preemptible)
+        return CAUSE_GROWTH;
     if (waiter->is_preemptible)
         return CAUSE_NONE;
     if (yielding->is_preemptible)
@@ -208,8 +212,8 @@ static int compare_candidates(const void *left, const void *right)
 /* Those who have agreed come before those who have not, and parking before ending. */
 static int rank_of(const struct holder *holder, enum park_cause cause)
 {
-    if (cause == CAUSE_UNDER_WAY || cause == CAUSE_FAIR)
-        return cause == CAUSE_FAIR ? 3 : 0;
+    if (cause == CAUSE_UNDER_WAY || cause >= CAUSE_GROWTH)
+        return cause == CAUSE_UNDER_WAY ? 0 : 3;
     return holder->yielding.how == YIELDS_BY_ENDING ? 2 : 1;
 }
 

@@ -42,14 +42,18 @@ SETTER(set_gpus)
 SETTER(set_vram)
 {
     int32_t ppm = 0;
-    int64_t bytes = 0;
-    int result = strchr(value, '%') ? parse_percent(what, value, &ppm, error)
-                                    : parse_size(what, value, &bytes, error);
+    struct word copy = copy_of(value);
+    bool grows = strcasecmp(text_trim(copy.text), "auto") == 0;
+    int64_t bytes = grows ? FIRST_PROMISE_BYTES : 0;
+    int result = grows                ? 0
+                 : strchr(value, '%') ? parse_percent(what, value, &ppm, error)
+                                      : parse_size(what, value, &bytes, error);
     if (result < 0)
         return result;
     if (!ppm && bytes < MIB)
         return fail(error, GPULEASE_INVALID, "%s: '%.64s' is under 1M; --share promises nothing",
                     what, value);
+    request->grows = grows;
     request->terms.vram_ppm = ppm;
     request->terms.vram_bytes = bytes;
     request->terms.share = true;
@@ -205,7 +209,7 @@ SETTER(set_no_hook)
 
 const struct request_option request_options[] = {
     {"gpus", 'n', "N", "how many GPUs, all at once or none: N, MIN-MAX or all", set_gpus},
-    {"vram", 0, "SIZE", "a share with this much memory, and no more: 10G, 25%", set_vram},
+    {"vram", 0, "SIZE", "a share with this much memory, and no more: 10G, 25%, auto", set_vram},
     {"share", 0, NULL, "a share of the least-used GPU, no memory promised", set_share},
     {"per-gpu", 0, "K", "a share with at most K leases on its GPU", set_per_gpu},
     {"with-outsiders", 0, NULL, "a share that may go beside others' outside processes",
@@ -275,7 +279,7 @@ void request_write(const struct gpulease_request *request,
     if (ppm)
         put("vram", word_of("%d.%04d%%", ppm / 10000, ppm % 10000).text, context);
     if (terms->vram_bytes)
-        put("vram", exact_size(terms->vram_bytes).text, context);
+        put("vram", request->grows ? "auto" : exact_size(terms->vram_bytes).text, context);
     if (terms->per_gpu)
         put("per-gpu", word_of("%d", terms->per_gpu).text, context);
     if (terms->with_outsiders)
@@ -375,7 +379,7 @@ int64_t terms_promise(const struct terms *terms, const struct gpu *gpu)
 
 uint64_t request_parent(const struct gpulease_request *request)
 {
-    if (request->resumes)
-        return 0;
+    if (request->resumes || request->extends)
+        return request->parent;
     return request->parent ? request->parent : id_parse(getenv("GPULEASE_ID"));
 }

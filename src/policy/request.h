@@ -6,6 +6,8 @@
 #define LABEL_SIZE 128
 #define MAX_LEASES_PER_GPU 256
 #define ALL_GPUS 0
+/* Where --vram auto starts, for a job of which nothing is known. */
+#define FIRST_PROMISE_BYTES (2 * GIB)
 
 /* The part of a request that others need in order to decide. It is stored as it stands. */
 struct terms {
@@ -26,6 +28,7 @@ struct gpulease_request {
     bool late;
     bool no_hook;
     bool preemptible;
+    bool grows; /* --vram auto: the promise in its terms is only where it starts */
     int min_capability;
     int64_t min_total_bytes;
     int64_t wait_ns; /* NEVER: no limit */
@@ -42,6 +45,9 @@ struct gpulease_request {
     int port;         /* the one that its job has already; 0: a new one */
     pid_t adopt;      /* whose GPU use is this lease's; 0: the caller's */
     uint64_t resumes; /* the parked lease whose GPU it asks for, which `on` names; or 0 */
+    uint64_t extends; /* the lease whose promise it is to add to, on the GPUs of `on`; or 0 */
+    bool is_sized;    /* it grows, but where it starts has been settled */
+    bool can_rerun;   /* its job is run again if it has to be ended */
 };
 
 struct request_option {

@@ -30,10 +30,20 @@ struct pass {
     int turn;
 };
 
-/* What is preemptible comes after all else, and within each kind a parked job comes first. */
+enum tier {
+    TIER_GROWING,
+    TIER_RESUMING,
+    TIER_NEW,
+    TIER_COUNT
+};
+
+/* What is preemptible comes after all else, and within each kind the jobs that have started come
+ * first. */
 static int tier_of(const struct waiter *waiter)
 {
-    return 2 * waiter->is_preemptible + !waiter->resumes;
+    return TIER_COUNT * waiter->is_preemptible + (waiter->extends   ? TIER_GROWING
+                                                  : waiter->resumes ? TIER_RESUMING
+                                                                    : TIER_NEW);
 }
 
 static int compare_waiters(const void *left, const void *right)
@@ -175,7 +185,11 @@ static void reserve(struct pass *pass, struct user *user, struct waiter *waiter,
 
 static void hold_back(struct pass *pass, struct user *user, struct waiter *waiter, gpuset open)
 {
-    if (!waiter->is_preemptible)
+    /* Nothing new may take the memory for which a running job waits. */
+    if (waiter->extends) {
+        occupancy_reserve(&pass->occupancy, waiter->pool);
+        pass->occupancy.awaited |= waiter->pool;
+    } else if (!waiter->is_preemptible)
         reserve(pass, user, waiter, open);
     waiter->verdict.polls =
         waiter->verdict.kind == VERDICT_RESERVE || (waiter->pool & ~pass->polled);
@@ -219,30 +233,27 @@ static void consider(struct pass *pass, struct user *user, struct waiter *waiter
     }
 }
 
-/* A waiter that reserves stays first, whoever's turn it would be. Only the front of a class counts,
- * since others may read no further. Returns that waiter, if there is one. */
-static struct waiter *consider_reserver(struct pass *pass)
+/* A waiter that reserves stays first among new requests, whoever's turn it would be. Only the front
+ * of a class counts, since others may read no further. Returns that waiter, if there is one. */
+static struct waiter *find_reserver(struct pass *pass, struct user **owner)
 {
     struct waiter *reserver = NULL;
-    struct user *owner = NULL;
     for (struct user *user = pass->users; user < pass->users + pass->user_count; user++) {
         for (int i = user->next; i < user->end; i++) {
             struct waiter *waiter = pass->world->waiters[i];
             struct waiter **front = find_blocked_front(pass, waiter->request_class);
-            if (waiter->unresponsive || *front)
+            if (waiter->unresponsive || user->tier != TIER_NEW || *front)
                 continue;
             *front = waiter;
             /* The latest round wins: it began when the earlier ones were reserving nothing. */
             if (reservation_is_active(pass->world, &waiter->reservation) &&
                 (!reserver || waiter->reservation.since_ns > reserver->reservation.since_ns)) {
                 reserver = waiter;
-                owner = user;
+                *owner = user;
             }
         }
     }
     memset(pass->stuck, 0, pass->class_slots * sizeof(struct waiter *));
-    if (reserver)
-        consider(pass, owner, reserver);
     return reserver;
 }
 
@@ -283,7 +294,12 @@ int rules_decide(struct world *world, struct gpulease_error *error)
     for (int first = 0; first < world->waiter_count; first = users[pass.user_count++].end)
         users[pass.user_count] = describe_user(world, first);
 
-    const struct waiter *reserver = consider_reserver(&pass);
+    struct user *owner = NULL;
+    struct waiter *reserver = find_reserver(&pass, &owner);
+    for (struct user *user; (user = next_user(&pass)) && user->tier < TIER_NEW;)
+        consider(&pass, user, world->waiters[user->next++]);
+    if (reserver)
+        consider(&pass, owner, reserver);
     for (int i = 0; i < pass.user_count; i++)
         skip_inert(&pass, &users[i], reserver);
     for (struct user *user; (user = next_user(&pass));) {

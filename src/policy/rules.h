@@ -50,6 +50,7 @@ enum park_cause {
     CAUSE_UNDER_WAY, /* it is giving up its GPU already */
     CAUSE_IDLE,
     CAUSE_PREEMPTIBLE,
+    CAUSE_GROWTH,
     CAUSE_FAIR,
     CAUSE_OWNER, /* `gpulease park`, which is not the rules' doing */
 };
@@ -63,6 +64,7 @@ struct yielding {
         YIELDS_ALREADY
     } how;
     bool is_preemptible;
+    bool grows;         /* and could not be run again */
     int64_t idle_at_ns; /* when it counts as idle, if it does nothing until then; 0: never */
     int64_t resumed_ns; /* when it last started to run */
     int64_t bytes;      /* on the GPU */
@@ -125,7 +127,9 @@ struct waiter {
     bool unresponsive; /* it does not answer, so others pass it */
     bool is_held_back; /* its owner has parked it; it then counts as unresponsive too */
     bool is_preemptible;
-    bool resumes;     /* it stands for a parked lease, and goes first */
+    bool resumes; /* it stands for a parked lease, and goes first */
+    bool extends; /* it stands for a lease whose promise is to grow, and goes before that */
+    bool can_rerun;
     bool may_preempt; /* an older version would not take a GPU that was vacated for it */
     struct terms terms;
     uint64_t request_class; /* equal only for waiters that differ in nothing but arrival */

@@ -82,6 +82,7 @@ static struct gpulease_request request_part(const struct member *member, const s
                                 .with_outsiders = true,
                                 .vram_ppm = whole->vram_ppm / offer->sharers,
                                 .vram_bytes = whole->vram_bytes / offer->sharers};
+    part.is_sized = true;
     part.parent = offer->job;
     part.port = offer->port;
     part.time_ns = offer->time_ns;

@@ -14,6 +14,8 @@ void outcome_add_usage(struct outcome *outcome, int record_fd)
     struct usage_head head = usage_read_head(record_fd);
     outcome->peak_bytes = MAX(outcome->peak_bytes, head.peak_bytes);
     outcome->events |= head.events;
+    outcome->promise_bytes = head.promise_bytes;
+    outcome->wanted_bytes = head.wanted_bytes;
     int64_t ago_ns = outcome->last_seen_ms
                          ? MAX(epoch_ms(now_ns()) - outcome->last_seen_ms, 0) * MILLISECOND
                          : 0;
@@ -28,6 +30,7 @@ static json_t *describe(const struct record *record, uid_t uid, const struct out
         json_array_append_new(gpus, json_string(record->gpus[i].uuid));
     int64_t promise_bytes =
         terms_promise(&head->terms, &(struct gpu){.usable_bytes = record->gpus[0].usable_bytes});
+    promise_bytes = MAX(promise_bytes, outcome->promise_bytes);
     bool has_status = outcome->kind == OUTCOME_EXITED || outcome->kind == OUTCOME_SIGNALLED;
     int64_t started_ms = epoch_ms(head->started_ns), ended_ms = epoch_ms(now_ns());
     if (outcome->last_seen_ms)

@@ -17,7 +17,8 @@ struct outcome {
         OUTCOME_LOST, /* its holder was killed */
     } kind;
     int status;
-    int64_t peak_bytes; /* the most seen on one GPU; 0 if never measured */
+    int64_t peak_bytes;                  /* the most seen on one GPU; 0 if never measured */
+    int64_t promise_bytes, wanted_bytes; /* as in the usage table */
     int64_t parked_ns;
     uint32_t events;      /* enum usage_event */
     int64_t last_seen_ms; /* if it was found dead: when it was last known to be alive. Else 0 */

@@ -27,6 +27,9 @@ enum record_flags {
     RECORD_MAY_PREEMPT = 256,    /* its version knows that a parked lease holds nothing */
     RECORD_RESUMES = 512,        /* it stands for the parked lease whose id is its note */
     RECORD_TAKES_CHANGES = 1024, /* it answers CONTROL_SET, which version 0.1 does not */
+    RECORD_GROWS = 2048,         /* its promise is in its usage table, once it has grown */
+    RECORD_EXTENDS = 4096,       /* it asks for more memory for the lease whose id is its note */
+    RECORD_CAN_RERUN = 8192,     /* batch or submit would run its job again */
 };
 
 struct record_head {

@@ -134,9 +134,12 @@ struct usage_head usage_read_head(int fd)
         return (struct usage_head){0};
     head.slot_count = (uint32_t)bounded(head.slot_count, MAX_USAGE_SLOTS);
     head.peak_bytes = bounded(head.peak_bytes, LARGEST_BYTES);
+    head.promise_bytes = bounded(head.promise_bytes, LARGEST_BYTES);
+    head.wanted_bytes = bounded(head.wanted_bytes, LARGEST_BYTES);
     struct parking *parking = &head.parking;
-    _Atomic int64_t *times[] = {&head.active_ns,      &parking->changed_ns, &parking->resumed_ns,
-                                &parking->refused_ns, &parking->parked_ns,  &parking->watched_ns};
+    _Atomic int64_t *times[] = {&head.active_ns,      &head.short_ns,       &parking->changed_ns,
+                                &parking->resumed_ns, &parking->refused_ns, &parking->parked_ns,
+                                &parking->watched_ns};
     for (int i = 0; i < LENGTH(times); i++)
         *times[i] = bounded(*times[i], now_ns());
     parking->idle_limit_ns = bounded(parking->idle_limit_ns, INT64_MAX / 2);

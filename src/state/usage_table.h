@@ -8,6 +8,8 @@
  * dying, and there is no mutex that it could leave locked. */
 #pragma once
 
+#include "base/clock.h"
+#include "policy/request.h"
 #include "state/folder.h"
 
 #include <stdatomic.h>
@@ -22,6 +24,7 @@ enum usage_event {
     USAGE_OVERRAN = 4,
     USAGE_STRAYED = 8,
     USAGE_PREEMPTED = 16, /* it was ended for a waiter */
+    USAGE_OUTGREW = 32,   /* it and all its neighbours waited for memory, and it is to run again */
 };
 
 /* state/parking.h has the protocol. */
@@ -53,7 +56,11 @@ struct usage_head {
     _Atomic int64_t peak_bytes;  /* the most on any one GPU */
     _Atomic int64_t active_ns;   /* the last CUDA call */
     struct parking parking;
-    char reserved[136];
+    /* For --vram auto. */
+    _Atomic int64_t promise_bytes; /* 0 until it has grown */
+    _Atomic int64_t wanted_bytes;  /* the promise that it last had to wait for, */
+    _Atomic int64_t short_ns;      /* and when it was last seen waiting; 0 once it has it */
+    char reserved[112];
 };
 
 enum usage_flag {
@@ -95,6 +102,19 @@ bool usage_slot_is_live(int fd, int slot);
  * holds a second lock, through the descriptor that this returns, and which a child must close. */
 int usage_table_attend(const struct usage_table *table, const struct usage_slot *slot);
 bool usage_slot_is_attended(int fd, int slot);
+
+/* Makes the terms of a lease promise what they have grown to. */
+static inline void usage_apply_growth(const struct usage_head *head, struct terms *terms)
+{
+    int64_t bytes = head->promise_bytes;
+    terms->vram_bytes = MAX(terms->vram_bytes, bytes);
+}
+
+/* Whether the job waits for its promise to grow. It says so several times a second. */
+static inline bool usage_is_short(const struct usage_head *head)
+{
+    return head->short_ns && now_ns() - head->short_ns < 2 * SECOND;
+}
 
 struct usage_summary {
     struct usage_head head;

@@ -123,7 +123,7 @@ TEST(a_written_request_reads_back_the_same)
         {"on", "0-2"},   {"model", "H100"},  {"min-total-vram", "40G"}, {"min-cc", "8.6"},
         {"wait", "0"},   {"time", "1h1.5s"}, {"priority", "-4"},        {"label", "a b"},
         {"late", ""},    {"uuid", ""},       {"no-hook", ""},           {"preemptible", ""},
-        {"idle", "15m"},
+        {"idle", "15m"}, {"vram", "auto"},
     };
     static struct gpulease_request given, copy;
     for (const struct request_option *option = request_options; option->name; option++) {
