@@ -16,7 +16,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-SHELL_PAGES = ["README.md", "docs/guide.md", "docs/late.md", "docs/batch.md", "docs/detached.md"]
+SHELL_PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("guide", "confinement", "late", "batch", "detached")),
+]
 
 
 @pytest.mark.parametrize("script", [code for page in SHELL_PAGES for code in blocks(page, "sh")])
