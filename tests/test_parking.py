@@ -214,6 +214,17 @@ def test_fair_preemption_evens_out_and_stops_there(machine):
 
 
 @pytest.mark.machine("four")
+def test_a_gpu_goes_to_the_waiter_for_which_it_was_vacated(machine):
+    machine.configure("preempt = fair", "min_run = 0")
+    hoarded = [machine.job(user=ALICE) for _ in range(3)]
+    for job in hoarded:
+        job.wait_started()
+    machine.job("-n", 4).wait_queued()
+    machine.job(user=BOB).wait_started()
+    assert sum(job.lease()["parked"] for job in hoarded) == 1
+
+
+@pytest.mark.machine("four")
 def test_fair_preemption_leaves_a_job_its_least_run(machine):
     machine.configure("preempt = fair")
     for _ in range(4):

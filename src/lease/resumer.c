@@ -4,13 +4,10 @@
 #include "lease/control.h"
 #include "state/parking.h"
 
-/* The waiter may need other GPUs too, whose jobs take longer to leave. */
-#define WAITER_PATIENCE_NS (30 * SECOND)
-
 /* Otherwise the job, being at the front of the queue, would take back what it has just left. */
 static bool is_left_to_waiter(const struct parking *parking, const struct folder *folder)
 {
-    if (!parking->waiter || now_ns() - parking->changed_ns > WAITER_PATIENCE_NS)
+    if (!parking->waiter || now_ns() - parking->changed_ns > VACATED_NS)
         return false;
     auto_control struct control waiter = control_open(folder, parking->waiter);
     return waiter.recipient == RECIPIENT_WAITER && !control_has(waiter.file.mode, CONTROL_PARK) &&

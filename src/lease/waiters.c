@@ -21,6 +21,19 @@ static gpuset find_alone(const struct snapshot *snapshot, const struct record_he
     return own;
 }
 
+static gpuset find_vacated(const struct snapshot *snapshot, uint64_t id)
+{
+    gpuset gpus = 0;
+    for (int i = 0; i < snapshot->held_count; i++) {
+        const struct parking *parking = &snapshot->held[i].usage.head.parking;
+        enum parking_state state = parking_state_of(parking->phase);
+        if (parking->waiter == id && state != JOB_IS_RUNNING && state != JOB_IS_RESUMING &&
+            snapshot->world.now_ns - parking->changed_ns < VACATED_NS)
+            gpus |= snapshot->held[i].gpus;
+    }
+    return gpus;
+}
+
 struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *record, uid_t uid,
                                 gpuset pool)
 {
@@ -53,6 +66,7 @@ struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *
         .pool = pool,
         .own = own,
         .alone = find_alone(snapshot, head, uid, own),
+        .vacated = find_vacated(snapshot, head->id) & pool,
         .arrived_ns = head->arrived_ns,
         .reservation = head->reservation,
     };

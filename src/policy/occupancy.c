@@ -35,10 +35,13 @@ gpuset occupancy_find_open(const struct occupancy *occupancy, const struct world
     gpuset *blocked = memset(waiter->verdict.blocked, 0, sizeof waiter->verdict.blocked);
     for_each_gpu(g, waiter->pool & world->in_service) {
         enum obstacle obstacle = fit_obstacle(world, &occupancy->all, waiter, g);
-        if (obstacle == OBSTACLE_RESERVED && waiter->is_preemptible &&
+        bool is_own = world->vacated_for[g] && world->vacated_for[g] == waiter->request_class;
+        if (obstacle == OBSTACLE_RESERVED && (waiter->is_preemptible || is_own) &&
             !gpuset_has(occupancy->awaited, g))
             obstacle = NO_OBSTACLE;
-        blocked[!obstacle && standing.is_held_back ? OBSTACLE_RESERVED : obstacle] |= gpuset_of(g);
+        bool is_anothers = world->vacated_for[g] && !is_own;
+        blocked[!obstacle && (standing.is_held_back || is_anothers) ? OBSTACLE_RESERVED
+                                                                    : obstacle] |= gpuset_of(g);
     }
     if (waiter->is_preemptible || waiter->extends)
         return blocked[NO_OBSTACLE];

@@ -16,6 +16,7 @@ struct plan {
     struct standing standing;
     struct candidate *candidates;
     int count;
+    bool is_for_first_gpu; /* the waiter's user holds none, and it asks for one */
 };
 
 /* The GPUs that count against the user, and that they are not about to lose. */
@@ -82,6 +83,10 @@ static gpuset try_victims(struct plan *plan, struct occupancy *occupancy)
         int64_t excess_bytes =
             holder->yielding.bytes - terms_promise(&holder->terms, &plan->world->machine.gpus[g]);
         occupancy->all.leaving_bytes[g] += MAX(excess_bytes, 0);
+        /* A reserver closes shared GPUs, which must not shield them from a user who has none. */
+        if (each->cause == CAUSE_FAIR && plan->is_for_first_gpu)
+            occupancy->firm.reserved = occupancy->all.reserved &=
+                ~holder->gpus | occupancy->awaited;
     }
     return occupancy_find_open(occupancy, plan->world, standing, &plan->waiter);
 }
@@ -222,6 +227,7 @@ static void find_candidates(struct plan *plan)
     struct world *world = plan->world;
     int waiter_gpus = gpuset_count(kept_by(world, plan->waiter.uid) | plan->standing.held) +
                       plan->waiter.verdict.needs;
+    plan->is_for_first_gpu = waiter_gpus == 1;
     for (struct holder *holder = world->holders; holder < world->holders + world->holder_count;
          holder++) {
         enum park_cause cause = find_cause(world, holder, &plan->waiter);

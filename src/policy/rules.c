@@ -170,8 +170,9 @@ static void reserve(struct pass *pass, struct user *user, struct waiter *waiter,
     const struct allocation *firm = &pass->occupancy.firm;
     /* A GPU that has only preemptible leases is as good as free, and is kept like a free one. */
     if (pass->someone_yields && waiter->may_preempt)
-        open = occupancy_find_open(&(struct occupancy){*firm, *firm}, pass->world,
-                                   (struct standing){user->held, user->is_held_back}, waiter);
+        open = occupancy_find_open(&(struct occupancy){*firm, *firm, pass->occupancy.awaited},
+                                   pass->world, (struct standing){user->held, user->is_held_back},
+                                   waiter);
     bool limited = is_over_limit(pass->world, waiter, user->held, open);
     reservation_decide(pass->world, firm, waiter, open,
                        !pass->someone_reserves && !limited && !user->is_held_back);
@@ -271,6 +272,16 @@ static void skip_inert(struct pass *pass, struct user *user, const struct waiter
     }
 }
 
+/* Otherwise a waiter that goes earlier, and had no right to have the job parked, would take or
+ * reserve its GPU, and one job after another would be parked in vain. */
+static void note_vacated(struct world *world)
+{
+    memset(world->vacated_for, 0, sizeof world->vacated_for);
+    for (int i = 0; i < world->waiter_count; i++)
+        for_each_gpu(g, world->waiters[i]->unresponsive ? 0 : world->waiters[i]->vacated)
+            world->vacated_for[g] = MAX(world->vacated_for[g], world->waiters[i]->request_class);
+}
+
 int rules_decide(struct world *world, struct gpulease_error *error)
 {
     size_t count = (size_t)world->waiter_count;
@@ -290,6 +301,7 @@ int rules_decide(struct world *world, struct gpulease_error *error)
                       holder->yielding.is_preemptible);
         pass.someone_yields |= holder->yielding.how != YIELDS_NEVER;
     }
+    note_vacated(world);
     qsort(world->waiters, count, sizeof(struct waiter *), compare_waiters);
     for (int first = 0; first < world->waiter_count; first = users[pass.user_count++].end)
         users[pass.user_count] = describe_user(world, first);

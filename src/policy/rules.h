@@ -11,6 +11,10 @@
 /* What a process that has released its lease may keep without making the GPU busy. */
 #define IDLE_CONTEXT_BYTES GIB
 
+/* For how long a GPU is left to the waiter for which it was vacated. That may need other GPUs too,
+ * whose jobs take longer to leave. */
+#define VACATED_NS (30 * SECOND)
+
 /* The machine's settings, as far as the rules read them. */
 struct policy {
     int64_t keep_ns;
@@ -134,8 +138,9 @@ struct waiter {
     struct terms terms;
     uint64_t request_class; /* equal only for waiters that differ in nothing but arrival */
     gpuset pool;
-    gpuset own;   /* where it already has a context */
-    gpuset alone; /* where all outside use is its own */
+    gpuset own;     /* where it already has a context */
+    gpuset alone;   /* where all outside use is its own */
+    gpuset vacated; /* what jobs have just left for it, or are leaving */
     int64_t arrived_ns;
     struct reservation reservation;
     struct verdict verdict;
@@ -155,6 +160,7 @@ struct world {
     gpuset drained;
     gpuset unrecorded; /* held by a lease whose record is missing */
     struct gpu_usage usage[MAX_GPUS];
+    uint64_t vacated_for[MAX_GPUS]; /* a waiter's class, or 0; rules_decide fills it in */
     const struct served *served;
     int served_count;
     struct holder *holders;

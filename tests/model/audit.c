@@ -1,10 +1,13 @@
 #include "model/audit.h"
 
+#include "model/yield.h"
+
 gpuset audit_leased(const struct site *site, uid_t uid)
 {
     gpuset gpus = 0;
     for (int i = 0; i < site->world.holder_count; i++)
-        if (uid == SOMEONE || site->holders[i].uid == uid)
+        if ((uid == SOMEONE || site->holders[i].uid == uid) &&
+            !site->holders[i].yielding.is_preemptible)
             gpus |= site->holders[i].gpus;
     return gpus;
 }
@@ -20,7 +23,7 @@ static bool respects_outsiders(const struct world *world, const struct waiter *w
            (world->now_ns >= usage->cooldown_until_ns || usage->cooldown_uid == waiter->uid);
 }
 
-static bool may_use(const struct site *site, const struct waiter *waiter, int g)
+static bool may_use(const struct site *site, const struct waiter *waiter, int g, bool preempts)
 {
     const struct terms *terms = &waiter->terms;
     const struct gpu *gpu = &site->gpus[g];
@@ -28,7 +31,7 @@ static bool may_use(const struct site *site, const struct waiter *waiter, int g)
     int64_t bytes = terms_promise(terms, gpu) + site->world.usage[g].outside_bytes;
     for (int i = 0; i < site->world.holder_count; i++) {
         const struct holder *holder = &site->holders[i];
-        if (!gpuset_has(holder->gpus, g))
+        if (!gpuset_has(holder->gpus, g) || (preempts && holder->yielding.is_preemptible))
             continue;
         if (!holder->terms.share || !terms->share)
             return false;
@@ -56,9 +59,23 @@ void audit_start(const struct site *site, const struct job *job)
     const struct terms *terms = &job->waiter.terms;
     int count = gpuset_count(job->gpus);
     REQUIRE(terms->least == ALL_GPUS || (count >= terms->least && count <= terms->most));
-    REQUIRE(is_within_limits(site, job->waiter.uid, job->gpus, 0));
+    REQUIRE(job->waiter.is_preemptible || is_within_limits(site, job->waiter.uid, job->gpus, 0));
     for_each_gpu(g, job->gpus)
-        REQUIRE(may_use(site, &job->waiter, g));
+        REQUIRE(may_use(site, &job->waiter, g, false));
+}
+
+void audit_yield(const struct site *site, const struct job *job)
+{
+    const struct waiter *successor = &job->successor->waiter;
+    const struct world *world = &site->world;
+    if (job->cause != CAUSE_FAIR) {
+        REQUIRE(job->waiter.is_preemptible && !successor->is_preemptible);
+        return;
+    }
+    int64_t resumed_ns = job->since_ns - (job->waiter.resumes ? yield_move_ns(job->bytes) : 0);
+    REQUIRE(world->policy.preempts_fairly && !successor->is_preemptible);
+    REQUIRE(world->now_ns - resumed_ns >= world->policy.min_run_ns);
+    REQUIRE(gpuset_count(audit_leased(site, job->waiter.uid)) > successor->verdict.needs);
 }
 
 void audit_lanes(struct site *site)
@@ -81,7 +98,9 @@ static int count_usable(const struct site *site, const struct waiter *waiter, gp
     gpuset tiers[] = {audit_leased(site, waiter->uid), audit_leased(site, SOMEONE), waiter->pool};
     gpuset usable = 0, taken = 0;
     for_each_gpu(g, waiter->pool & ~kept)
-        usable |= may_use(site, waiter, g) ? gpuset_of(g) : 0;
+        usable |= may_use(site, waiter, g, !waiter->is_preemptible) ? gpuset_of(g) : 0;
+    if (waiter->is_preemptible)
+        return gpuset_count(usable);
     for (int tier = 0; tier < LENGTH(tiers); tier++)
         for_each_gpu(g, tiers[tier] & usable & ~taken)
             if (is_within_limits(site, waiter->uid, taken | gpuset_of(g), kept))
@@ -105,8 +124,11 @@ static bool is_behind_limited(const struct site *site, const struct waiter *wait
 gpuset audit_idle(const struct site *site)
 {
     const struct waiter *keeper = NULL;
+    gpuset awaited = 0;
     for (int i = 0; i < site->queue_count; i++) {
         const struct waiter *waiter = &site->queue[i]->waiter;
+        awaited |= waiter->unresponsive ? 0 : waiter->vacated;
+        awaited |= waiter->verdict.kind == VERDICT_PREEMPT ? waiter->verdict.gpus : 0;
         if (waiter->verdict.kind == VERDICT_RESERVE) {
             REQUIRE(!keeper && gpuset_count(waiter->verdict.gpus) <= waiter->verdict.needs);
             keeper = waiter;
@@ -115,8 +137,9 @@ gpuset audit_idle(const struct site *site)
     gpuset kept = keeper ? keeper->verdict.gpus : 0;
     for (int i = 0; i < site->queue_count; i++) {
         const struct waiter *waiter = &site->queue[i]->waiter;
-        REQUIRE(waiter->unresponsive ||
-                count_usable(site, waiter, waiter == keeper ? 0 : kept) < waiter->verdict.needs ||
+        gpuset closed = awaited | (waiter == keeper || waiter->is_preemptible ? 0 : kept);
+        REQUIRE(waiter->unresponsive || waiter->verdict.kind == VERDICT_PREEMPT ||
+                count_usable(site, waiter, closed) < waiter->verdict.needs ||
                 is_behind_limited(site, waiter));
     }
     return kept;

@@ -1,14 +1,18 @@
-/* simulate [STEPS [SEED]]: five users on eight GPUs, under four regimes.
+/* simulate [STEPS [SEED [REGIME]]]: five users on eight GPUs, under each regime or the one with
+ * that number.
  *
  * One GPU is leased for ever, and one request can therefore never run. Other jobs come at random,
  * and are killed, stopped and cancelled at random; outsiders come and go. Every step is audited. */
 #include "base/units.h"
 #include "model/audit.h"
+#include "model/tally.h"
+#include "model/yield.h"
 
 #define GPUS 8
 #define USERS 5
 #define OUTSIDER (USERS + 1)
 #define MOST_WAITING_EACH 30
+#define BACKLOG 8 /* preemptible jobs that wait for their first start */
 #define LONGEST_WAIT_NS (14 * DAY)
 
 static const struct kind {
@@ -35,31 +39,33 @@ static const struct scenario {
     int leave_free, most_per_user;
     int steps_per_arrival;
     const char *impossible; /* for the user whose lease never ends */
+    bool has_backlog, is_fair;
 } scenarios[] = {
     {"default settings", 0, NO_LIMIT, 12, "gpus=all"},
     {"default settings, overloaded", 0, NO_LIMIT, 4, "gpus=all"},
     {"leave_free = 1", 1, NO_LIMIT, 12, "gpus=7"},
     {"leave_free = 1, max_gpus_per_user = 4", 1, 4, 12, "gpus=4"},
+    {"a backlog of preemptible jobs", 0, NO_LIMIT, 12, "gpus=all", .has_backlog = true},
+    {"preempt = fair", 0, NO_LIMIT, 12, "gpus=all", .is_fair = true},
+    {"preempt = fair, overloaded", 0, NO_LIMIT, 4, "gpus=all", .is_fair = true},
+    {"preempt = fair, and a backlog", 0, NO_LIMIT, 12, "gpus=all", true, true},
 };
 
-static struct tally {
-    struct waits {
-        int64_t *ns;
-        int count;
-    } waits[LENGTH(kinds)];
-    double gpu_s, idle_s, kept_s;
-} tally;
+static struct waits waits_by_kind[LENGTH(kinds)];
 
 static void note_start(struct site *site, const struct job *job)
 {
     audit_start(site, job);
-    for (int k = 0; k < LENGTH(kinds) && job->waiter.uid; k++) {
-        struct waits *waits = &tally.waits[k];
-        if (job->waiter.request_class != (hash_text(0, kinds[k].options) ^ job->waiter.uid))
-            continue;
-        REQUIRE(grow(&waits->ns, waits->count, sizeof *waits->ns));
-        waits->ns[waits->count++] = job->started_ns - job->waiter.arrived_ns;
-    }
+    tally_start(site, job);
+    for (int k = 0; k < LENGTH(kinds) && job->waiter.uid; k++)
+        if (job->waiter.request_class == (hash_text(0, kinds[k].options) ^ job->waiter.uid))
+            waits_add(&waits_by_kind[k], job->started_ns - job->waiter.arrived_ns);
+}
+
+static void note_yield(struct site *site, const struct job *job)
+{
+    audit_yield(site, job);
+    tally_yield(job);
 }
 
 static bool one_in(struct site *site, int chances)
@@ -78,11 +84,25 @@ static void arrive(struct site *site)
     for (int pick = site_random(site, total); pick >= kind->weight; kind++)
         pick -= kind->weight;
     for (int i = 0; i < site->queue_count; i++)
-        waiting += site->queue[i]->waiter.uid == uid;
+        waiting += site->queue[i]->waiter.uid == uid && !site->queue[i]->waiter.is_preemptible;
     for (int left = one_in(site, 30) ? 12 : 1; left && waiting < MOST_WAITING_EACH;
          left--, waiting++) {
         int64_t length_ns = (1 + site_random(site, 120 * kind->minutes)) * SECOND;
+        site->job_bytes = (1 + length_ns / SECOND % 23) * GIB;
         site_ask(site, uid, kind->options, length_ns * (one_in(site, 50) ? 10 : 1));
+    }
+}
+
+/* Jobs of two hours on average, each of which wants a whole GPU. */
+static void fill_backlog(struct site *site)
+{
+    int waiting = 0;
+    for (int i = 0; i < site->queue_count; i++)
+        waiting += site->queue[i]->waiter.is_preemptible && !site->queue[i]->waiter.resumes;
+    for (; waiting < BACKLOG; waiting++) {
+        site->job_bytes = (1 + site_random(site, 23)) * GIB;
+        site_ask(site, 1 + (uid_t)site_random(site, USERS), "preemptible",
+                 (1 + site_random(site, 240)) * MINUTE);
     }
 }
 
@@ -116,37 +136,39 @@ static void disturb(struct site *site)
         site_end(site, waiting);
 }
 
+/* Half a minute, or until an ordinary job ends. So parking does not change how often jobs arrive.
+ */
+static void pass_time(struct site *site)
+{
+    for (int64_t left_ns = 30 * SECOND; left_ns > 0;) {
+        audit_lanes(site);
+        site_settle(site);
+        audit_lanes(site);
+        tally_look(site, audit_idle(site));
+        int64_t before_ns = site->world.now_ns;
+        const struct job *ended = site_advance(site, left_ns);
+        tally_pass(site, site->world.now_ns - before_ns);
+        left_ns -=
+            ended && !ended->waiter.is_preemptible ? left_ns : site->world.now_ns - before_ns;
+    }
+}
+
 static void step(struct site *site, const struct scenario *scenario, bool is_open)
 {
     move_outsiders(site, is_open);
     for (int i = 0; i < site->queue_count; i++) {
         struct waiter *waiter = &site->queue[i]->waiter;
         waiter->unresponsive &= !one_in(site, 10);
-        REQUIRE(!waiter->uid || site->world.now_ns - waiter->arrived_ns < LONGEST_WAIT_NS);
+        REQUIRE(!waiter->uid || waiter->is_preemptible ||
+                site->world.now_ns - waiter->arrived_ns < LONGEST_WAIT_NS);
     }
     if (is_open)
         disturb(site);
     if (is_open && one_in(site, scenario->steps_per_arrival))
         arrive(site);
-    audit_lanes(site);
-    site_settle(site);
-    audit_lanes(site);
-    gpuset kept = audit_idle(site), idle = site->world.in_service & ~audit_leased(site, SOMEONE);
-    for_each_gpu(g, idle)
-        idle &= site->world.usage[g].outsiders ? ~gpuset_of(g) : idle;
-
-    int64_t before_ns = site->world.now_ns;
-    site_advance(site, 30 * SECOND);
-    double passed_s = (double)(site->world.now_ns - before_ns) / SECOND;
-    tally.gpu_s += GPUS * passed_s;
-    tally.idle_s += gpuset_count(idle) * passed_s;
-    tally.kept_s += gpuset_count(idle & kept) * passed_s;
-}
-
-static int compare_waits(const void *left, const void *right)
-{
-    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
-    return (a > b) - (a < b);
+    if (is_open && scenario->has_backlog)
+        fill_backlog(site);
+    pass_time(site);
 }
 
 static void report(const struct scenario *scenario)
@@ -154,19 +176,28 @@ static void report(const struct scenario *scenario)
     printf("%s: %.0f days; %.1f%% of GPU time idle, %.1f%% idle because kept\n", scenario->name,
            tally.gpu_s / GPUS / 86400, 100 * tally.idle_s / tally.gpu_s,
            100 * tally.kept_s / tally.gpu_s);
-    printf("  %-26s %7s %8s %8s %8s\n", "waits", "jobs", "median", "99%", "longest");
-    for (int k = 0; k < LENGTH(kinds); k++) {
-        int64_t *ns = tally.waits[k].ns;
-        int count = tally.waits[k].count;
-        if (!count)
-            continue;
-        qsort(ns, (size_t)count, sizeof *ns, compare_waits);
-        printf("  %-26s %7d %8s %8s %8s\n", kinds[k].options, count,
-               duration_text(ns[count / 2]).text, duration_text(ns[count - 1 - count / 100]).text,
-               duration_text(ns[count - 1]).text);
-        free(ns);
-    }
-    tally = (struct tally){0};
+    printf("  %d parkings, %d in vain, and %d for the job that this one had displaced\n",
+           tally.parkings, tally.in_vain, tally.reversals);
+    printf("  %-26s %7s %8s %8s %8s %8s\n", "waits", "jobs", "median", "95%", "99%", "longest");
+    for (int k = 0; k < LENGTH(kinds); k++)
+        waits_print(&waits_by_kind[k], kinds[k].options);
+    waits_print(&tally.delays, "for others to be parked");
+    waits_print(&tally.first_gpus, "for a user's first GPU");
+    fflush(stdout);
+}
+
+static void judge(const struct scenario *scenario)
+{
+    REQUIRE(!tally.parkings == !(scenario->has_backlog || scenario->is_fair));
+    /* A waiter may give up, or find another GPU, while a job is leaving for it. */
+    REQUIRE(tally.in_vain <= 2 + tally.parkings / 50);
+    if (scenario->has_backlog)
+        REQUIRE(tally.idle_s < 0.03 * tally.gpu_s);
+    /* At worst its victim has just begun to resume, and must finish that first. */
+    if (scenario->has_backlog && !scenario->is_fair)
+        REQUIRE(waits_percentile(&tally.delays, 99) <= 2 * yield_move_ns(24 * GIB) + LOOK_NS);
+    if (scenario->is_fair)
+        REQUIRE(waits_percentile(&tally.first_gpus, 95) <= MINUTE);
 }
 
 static void simulate(const struct scenario *scenario, int steps, int seed)
@@ -174,33 +205,42 @@ static void simulate(const struct scenario *scenario, int steps, int seed)
     struct site *site = site_reset(GPUS);
     site->random = (uint64_t)seed << 40;
     site->on_start = note_start;
+    site->on_yield = note_yield;
+    site->world.policy.preempts_fairly = scenario->is_fair;
     site->world.policy.leave_free = scenario->leave_free;
     site->world.policy.most_per_user = scenario->most_per_user;
     for (int a = 0; a < GPUS; a++)
         for (int b = 0; b < a; b++)
             site_link(site, a, b, a / 2 == b / 2 ? LINK_BOARD + 4 : LINK_SYS + (a / 4 == b / 4));
-    site_ask(site, 0, "on=7", NEVER);
+    site_ask(site, 0, "on=7 no-hook", NEVER);
     const struct job *impossible = site_ask(site, 0, scenario->impossible, HOUR);
 
     for (int i = 0; i < steps; i++)
         step(site, scenario, true);
-    while (site->queue_count > 1)
+    while (site->queue_count > 1 || site->parked_count)
         step(site, scenario, false);
     /* It has had its one round, and costs the others nothing since. */
     REQUIRE(!impossible->started_ns && impossible->waiter.reservation.round <= 1);
     report(scenario);
+    judge(scenario);
+    tally_reset();
+    for (int k = 0; k < LENGTH(kinds); k++)
+        waits_by_kind[k].count = 0;
 }
 
 int main(int count, char **arguments)
 {
     struct gpulease_error error;
-    int steps = 20000, seed = 1;
+    int steps = 20000, seed = 1, only = 0;
     if ((count > 1 && parse_integer("STEPS", arguments[1], 1, 100000000, &steps, &error) < 0) ||
-        (count > 2 && parse_integer("SEED", arguments[2], 0, 1000000, &seed, &error) < 0)) {
+        (count > 2 && parse_integer("SEED", arguments[2], 0, 1000000, &seed, &error) < 0) ||
+        (count > 3 &&
+         parse_integer("REGIME", arguments[3], 1, LENGTH(scenarios), &only, &error) < 0)) {
         fprintf(stderr, "simulate: %s\n", error.message);
         return 2;
     }
     for (int i = 0; i < LENGTH(scenarios); i++)
-        simulate(&scenarios[i], steps, seed);
+        if (!only || only == i + 1)
+            simulate(&scenarios[i], steps, seed);
     return 0;
 }

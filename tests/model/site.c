@@ -1,5 +1,7 @@
 #include "model/site.h"
 
+#include "model/yield.h"
+
 void site_abort(const char *condition, const char *file, int line)
 {
     fprintf(stderr, "%s:%d: broken: %s\n", file, line, condition);
@@ -13,7 +15,7 @@ struct site *site_reset(int gpu_count)
     site.world = (struct world){
         .now_ns = DAY,
         .machine = {gpu_count, site.gpus},
-        .policy = {.keep_ns = 10 * MINUTE, .most_per_user = NO_LIMIT},
+        .policy = {.keep_ns = 10 * MINUTE, .most_per_user = NO_LIMIT, .min_run_ns = 10 * MINUTE},
         .served = site.served,
         .served_count = MOST_USERS,
         .holders = site.holders,
@@ -68,7 +70,8 @@ static bool read_on(struct site *site, bool is_first)
         int at = 0;
         while (at < closed_count && closed[at] != job->waiter.request_class)
             at++;
-        bool has_left = job->waiter.unresponsive || job->waiter.verdict.kind == VERDICT_START;
+        bool has_left = job->waiter.unresponsive || job->waiter.verdict.kind == VERDICT_START ||
+                        job->waiter.verdict.kind == VERDICT_PREEMPT;
         if (at < closed_count || (job->is_read && has_left && !is_first))
             continue;
         closed[closed_count++] = job->waiter.request_class;
@@ -120,14 +123,19 @@ static bool look(struct site *site, struct job *job)
         return changed;
     }
     job->gpus = waiter->verdict.gpus;
-    job->started_ns = ++world->now_ns;
+    job->since_ns = ++world->now_ns;
+    job->started_ns = waiter->resumes ? job->started_ns : world->now_ns;
+    job->state = waiter->resumes ? JOB_RETURNS : JOB_WORKS;
+    job->due_ns = waiter->resumes ? world->now_ns + yield_move_ns(job->bytes) : NEVER;
     if (site->on_start)
         site->on_start(site, job);
     leave_queue(site, job);
     site->running[world->holder_count] = job;
     site->holders[world->holder_count++] =
-        (struct holder){waiter->uid, waiter->terms, job->gpus, job->started_ns};
-    site->served[waiter->uid] = (struct served){waiter->uid, world->now_ns};
+        (struct holder){waiter->uid, waiter->terms, job->gpus, job->started_ns,
+                        .yielding = yield_describe(site, job)};
+    if (!waiter->is_preemptible)
+        site->served[waiter->uid] = (struct served){waiter->uid, world->now_ns};
     return true;
 }
 
@@ -145,13 +153,20 @@ struct job *site_ask(struct site *site, uid_t uid, const char *options, int64_t 
     } while (job->is_live);
     *job = (struct job){
         .waiter = {.uid = uid,
+                   .is_preemptible = request.preemptible,
+                   .may_preempt = true,
                    .terms = request.terms,
                    .request_class = hash_text(0, options) ^ uid,
                    .pool = pool,
                    .arrived_ns = ++site->world.now_ns},
         .length_ns = length_ns,
         .is_live = true,
+        .bytes = site->job_bytes,
+        .idle_ns = request.idle_ns,
+        .has_hook = !request.no_hook,
     };
+    if (terms_have_promise(&request.terms))
+        job->bytes = MIN(job->bytes, terms_promise(&request.terms, &site->gpus[0]));
     site->queue[site->queue_count++] = job;
     look(site, job);
     return job;
@@ -192,20 +207,23 @@ void site_settle(struct site *site)
             changed = look(site, woken[(first + i) % count]);
         /* Whoever is rung in vain would leave a GPU idle. */
         REQUIRE(changed || !someone_starts);
-        if (!changed)
+        if (!changed && count)
+            site_decide(site, NULL, false);
+        if (!changed && !yield_step(site))
             return;
     }
 }
 
 static int64_t end_ns(const struct job *job)
 {
-    return job->length_ns == NEVER ? NEVER : job->started_ns + job->length_ns;
+    return job->length_ns == NEVER || job->state != JOB_WORKS ? NEVER
+                                                              : job->since_ns + job->length_ns;
 }
 
-void site_advance(struct site *site, int64_t most_ns)
+struct job *site_advance(struct site *site, int64_t most_ns)
 {
     struct world *world = &site->world;
-    int64_t until_ns = world->now_ns + most_ns;
+    int64_t until_ns = MIN(world->now_ns + most_ns, yield_next_ns(site));
     struct job *ending = NULL;
     for (int i = 0; i < world->holder_count; i++) {
         if (end_ns(site->running[i]) <= until_ns) {
@@ -216,6 +234,7 @@ void site_advance(struct site *site, int64_t most_ns)
     world->now_ns = MAX(world->now_ns, until_ns);
     if (ending)
         site_end(site, ending);
+    return ending;
 }
 
 void site_run(struct site *site, int64_t length_ns)

@@ -14,11 +14,28 @@
 _Noreturn void site_abort(const char *condition, const char *file, int line);
 
 struct job {
-    struct waiter waiter;
-    int64_t length_ns;  /* may be NEVER */
-    int64_t started_ns; /* 0 while it waits */
+    struct waiter waiter; /* once it has been parked, its resumer */
+    int64_t length_ns;    /* of the work that was left at since_ns; may be NEVER */
+    int64_t started_ns;   /* 0 until its first start */
     gpuset gpus;
     bool is_live, is_read;
+
+    enum {
+        JOB_WAITS,
+        JOB_WORKS,
+        JOB_LEAVES,
+        JOB_PARKED, /* and not yet in the queue */
+        JOB_RETURNS
+    } state;
+    int64_t since_ns, due_ns; /* when it last began to work, and when its state changes next */
+    int64_t bytes;            /* on the GPU */
+    int64_t idle_ns;          /* its --idle: such a job never calls CUDA */
+    bool has_hook, must_end;
+    /* Of the last time that it yielded. */
+    enum park_cause cause;
+    struct job *successor;
+    int yield_count;
+    int64_t delay_ns; /* for which it has waited only for others to leave */
 };
 
 struct site {
@@ -26,12 +43,15 @@ struct site {
     struct gpu gpus[MAX_GPUS];
     struct job jobs[MOST_JOBS]; /* used in rotation, so a job stays readable long after its end */
     struct job *queue[MOST_JOBS], *running[MOST_JOBS]; /* running[i] is world.holders[i] */
-    int queue_count, next_job;
+    struct job *parked[MOST_JOBS];                     /* those that will ask to resume */
+    int queue_count, parked_count, next_job;
+    int64_t job_bytes; /* what the next job has on its GPU, unless it is promised less */
     struct holder holders[MOST_JOBS];
     struct waiter *waiters[MOST_JOBS];
     struct served served[MOST_USERS];
     uint64_t random;
     void (*on_start)(struct site *site, const struct job *job); /* before it is a holder */
+    void (*on_yield)(struct site *site, const struct job *job); /* before it begins to leave */
 };
 
 /* Equal idle GPUs of 24 GiB, under the default settings. The site is static: there is only one. */
@@ -52,11 +72,13 @@ void site_end(struct site *site, struct job *job);
 /* Decides as a participant does, or with the whole queue as `status` does. */
 void site_decide(struct site *site, struct job *self, bool whole_queue);
 
-/* Lets the waiters that would be rung, or that watch, look until nothing more changes. */
+/* Lets the waiters that would be rung, or that watch, and the monitors look until nothing more
+ * changes. */
 void site_settle(struct site *site);
 
-/* Moves the clock on by at most that much, stopping where a job ends, and ends it. */
-void site_advance(struct site *site, int64_t most_ns);
+/* Moves the clock on by at most that much, stopping at the next step of a parking or where a job
+ * ends. Returns that job, which it has ended, or NULL. */
+struct job *site_advance(struct site *site, int64_t most_ns);
 
 /* Settles and advances, a minute at a time, for that long. */
 void site_run(struct site *site, int64_t length_ns);
