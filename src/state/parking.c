@@ -132,15 +132,23 @@ const struct usage_slot *parking_first_process(const struct usage_table *table)
     return NULL;
 }
 
+/* In one look at each: between two, a process could go from the stage that is asked about second to
+ * the first. The job could then be parked again while that process is being restored. */
+static bool are_all_back(const struct usage_table *table)
+{
+    for (int i = 0; i < count_slots(table); i++)
+        if (table->slots[i].stage != STAGE_RUNNING && usage_slot_is_attended(table->fd, i))
+            return false;
+    return true;
+}
+
 static bool advance_once(struct usage_table *table, uint32_t phase)
 {
     struct parking *parking = &table->head->parking;
     enum parking_state state = parking_state_of(phase);
     bool is_locking = state == JOB_IS_LOCKING;
     if (state == JOB_IS_RESUMING)
-        return !parking_has_process_at(table, STAGE_SAVED) &&
-               !parking_has_process_at(table, STAGE_LOCKED) &&
-               parking_change(parking, phase, JOB_IS_RUNNING);
+        return are_all_back(table) && parking_change(parking, phase, JOB_IS_RUNNING);
     if (!is_locking && state != JOB_IS_SAVING)
         return false;
     if (have_all_reached(table, is_locking ? STAGE_LOCKED : STAGE_SAVED))
