@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 from rig import until
@@ -159,6 +160,19 @@ def test_a_child_of_use_that_has_started_cuda_keeps_the_gpu(machine):
     assert machine.run("run", "--wait", 0, "true").returncode == 75
     script.resume()
     assert machine.run("run", "true").returncode == 0
+
+
+@pytest.mark.parametrize(("options", "promise"), [("", None), ("vram='3G'", 3 << 30)])
+@pytest.mark.parametrize("child", ["simjob", '{python} -c "import gpulease; gpulease.use({})"'])
+def test_a_child_that_asks_after_the_lease_gets_the_same_terms(machine, child, options, promise):
+    command = "read line; exec " + child.format(options, python=sys.executable)
+    code = f"import gpulease; gpulease.use({options}); subprocess.Popen({command!r}, shell=True)"
+    script = Script(machine, code)
+    until(machine.history)
+    script.resume()
+    until(lambda: not machine.status()["leases"] and len(machine.history()) == 2)
+    terms = [(line["share"], line.get("vram_bytes")) for line in machine.history()]
+    assert terms == [(bool(promise), promise)] * 2
 
 
 @pytest.mark.machine("one")

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/units.h"
 #include "driver/cuda.h"
+#include "lease/hook_setup.h"
 #include "lease/port.h"
 
 /* A worker that Python spawns runs its parent's script again, use() and all. It is part of the same
@@ -54,12 +55,27 @@ static struct word used_value(const char *id, uint64_t key)
     return word_of("%s:%llx", id, (unsigned long long)key);
 }
 
+/* A record is also missing from a folder that is new, or is a container's own. */
+static bool has_ended(const char *id)
+{
+    auto_folder struct folder folder = FOLDER_CLOSED;
+    struct hook_note note;
+    struct record record;
+    struct record_file file = {.fd = -1};
+    bool is_gone = folder_open(&folder, NULL) == 0 &&
+                   (!hook_note_get(&note) || note.folder == folder_identity(&folder)) &&
+                   record_read(folder.held, id_parse(id), &record, &file) != RECORD_LIVE;
+    close_fd(&file.fd);
+    return is_gone;
+}
+
 uint64_t use_join_if_repeated(struct gpulease_request *request)
 {
     uint64_t key =
         hash_text(hash_bytes(0, &request->terms, sizeof request->terms), request->on) | 1;
     const char *id = getenv("GPULEASE_ID"), *used = getenv(USED_VARIABLE);
-    if (!id || !used || strcmp(used, used_value(id, key).text) != 0)
+    /* Joining asks for a share with no promise, which outside a lease would protect nothing. */
+    if (!id || !used || strcmp(used, used_value(id, key).text) != 0 || has_ended(id))
         return key;
     request->terms = (struct terms){.least = ALL_GPUS, .most = ALL_GPUS, .share = true};
     request->preemptible = request->grows = false;
