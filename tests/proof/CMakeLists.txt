@@ -12,7 +12,7 @@ foreach(target proof_witness proof_lying_locks proof_saboteur)
 endforeach()
 target_link_libraries(proof_witness PRIVATE sim_core)
 
-foreach(name tenant crowd racer)
+foreach(name tenant parent crowd racer)
   add_executable(proof_${name} ${name}.c)
   target_link_libraries(proof_${name} PRIVATE gpulease proof_witness Threads::Threads)
 endforeach()

@@ -5,7 +5,8 @@
  * HARM is a signal's number, or minus an errno. It strikes at the Nth call, of those that it can
  * apply to, in the program's TASKth process or thread; the first is 0. Other programs that are
  * started, the loading of libraries and the stand-in's files are spared. It prints a line when it
- * strikes and, once every descendant has ended, how many such calls each task made.
+ * strikes and, once every descendant has ended, how many such calls each task made. With
+ * PROOF_EVERY_PROGRAM set, other programs count too. SIGCONT is passed on to whom it has struck.
  *
  * A seccomp filter hands each call to a thread of ours. Unlike ptrace, that follows forks and
  * threads by itself, and is the same on every architecture. It needs Linux 5.5. */
@@ -30,7 +31,8 @@
 #define MAX_TASKS 64
 
 static int harm, target_task, target_call, listener;
-static struct stat program;
+static _Atomic pid_t stopped;
+static struct stat program, saboteur;
 static sem_t has_listener;
 
 static struct {
@@ -39,13 +41,32 @@ static struct {
 } tasks[MAX_TASKS];
 static _Atomic int task_count;
 
-static bool runs_the_program(unsigned id)
+static bool runs(unsigned id, const struct stat *file)
 {
     char path[64];
     struct stat found;
     snprintf(path, sizeof path, "/proc/%u/exe", id);
-    return stat(path, &found) == 0 && found.st_ino == program.st_ino &&
-           found.st_dev == program.st_dev;
+    return stat(path, &found) == 0 && found.st_ino == file->st_ino && found.st_dev == file->st_dev;
+}
+
+static bool may_strike(unsigned id)
+{
+    return getenv("PROOF_EVERY_PROGRAM") ? !runs(id, &saboteur) : runs(id, &program);
+}
+
+static void announce(unsigned id, const struct call *call)
+{
+    char path[64], name[256] = "";
+    snprintf(path, sizeof path, "/proc/%u/exe", id);
+    (void)!readlink(path, name, sizeof name - 1);
+    dprintf(STDERR_FILENO, "struck: %s %s in %s\n", call->name, call->subject, name);
+}
+
+/* It may be in a process group of its own. */
+static void pass_on(int number)
+{
+    if (stopped)
+        kill(stopped, number);
 }
 
 static int find_task(unsigned id)
@@ -73,7 +94,7 @@ static bool can_apply(const struct call *call)
 
 static bool is_due(const struct seccomp_notif *notice, struct call *call)
 {
-    int task = runs_the_program(notice->pid) ? find_task(notice->pid) : -1;
+    int task = may_strike(notice->pid) ? find_task(notice->pid) : -1;
     if (task < 0)
         return false;
     /* The loader ends by unmapping its cache. */
@@ -95,7 +116,8 @@ static void *supervise(void *unused)
         struct seccomp_notif_resp answer = {notice.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
         if (is_due(&notice, &call) &&
             ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &notice.id) == 0) {
-            dprintf(STDERR_FILENO, "struck: %s %s\n", call.name, call.subject);
+            stopped = harm == SIGSTOP ? (pid_t)notice.pid : 0;
+            announce(notice.pid, &call);
             /* A signal withdraws the call, which a stopped process makes anew when it goes on. */
             if (harm > 0 && kill((pid_t)notice.pid, harm) == 0)
                 continue;
@@ -138,7 +160,7 @@ static int await_descendants(pid_t first)
 
 int main(int argc, char **argv)
 {
-    if (argc < 5 || stat(argv[4], &program) < 0)
+    if (argc < 5 || stat(argv[4], &program) < 0 || stat("/proc/self/exe", &saboteur) < 0)
         errx(2, "usage: HARM TASK N PATH [ARGUMENT...]");
     harm = (int)strtol(argv[1], NULL, 10);
     target_task = (int)strtol(argv[2], NULL, 10);
@@ -154,6 +176,7 @@ int main(int argc, char **argv)
         execv(argv[4], argv + 4);
     if (first <= 0)
         err(2, "%s", argv[4]);
+    signal(SIGCONT, pass_on);
 
     int status = await_descendants(first);
     for (int task = 0; task < task_count; task++)

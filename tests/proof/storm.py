@@ -43,11 +43,12 @@ EXCUSES = {
     "impatient": "no GPU within",
     "full disks": "No space left on device",
     "hangs": "driver has not answered",
-    "lost GPUs": "still work|is failing|simjob: cu|hides every GPU|answered only one of"
+    "lost GPUs": "still work|is failing|simjob: cu|hides every GPU|CUDA shows this process 0"
+    "|answered only one of"
     "|dealt to rank .* has failed|enclosing lease .*(has|allows) ",
     "wipes": "enclosing lease .* was deleted|state folder .*No such file|is not a live lease"
-    "|no GPU within .* record is missing",
-    "SIGSTOP": "arrive|not answer",
+    "|no GPU within .* record is missing|cannot be parked: the state folder was deleted",
+    "SIGSTOP": "arrive|not answer|cannot be parked: a process is stopped",
     "SIGKILL": "",
 }
 # To a reader that is attached already, a failing driver looks like the loss of every GPU.
@@ -273,7 +274,7 @@ def main() -> None:
             storm.faults.append(f"{error}\n{machine.run('status', '--all').stdout}")
         finally:
             subprocess.run(["umount", "--lazy", storm.disk], check=True)
-        starts = machine.starts()
+        starts, log = machine.starts(), machine.log.read_text()
         report = {
             "seed": int(seed),
             "seconds": round(time.monotonic() - began_s),
@@ -281,10 +282,11 @@ def main() -> None:
             "users": len({start["uid"] for start in starts}),
             "through": Counter(start["name"] for start in starts),
             "kinds": Counter(start["kind"] for start in starts),
-            "events": storm.events,
+            "events": storm.events
+            + Counter(parkings=log.count('"checkpointed"'), resumptions=log.count('"restoring"')),
             "endings": storm.endings,
             "faults": storm.faults,
-            "double_bookings": overlap.check(machine.log.read_text()),
+            "double_bookings": overlap.check(log),
         }
     json.dump(report, sys.stdout)
 

@@ -46,6 +46,34 @@ def late(dice: random.Random, user: int) -> list[str]:
     return as_user(user, _run(dice, "late", ["--late", *_request(dice)]))
 
 
+def _parkable(dice: random.Random, name: str, options: list[str]) -> list[str]:
+    """Options and a job that stays long enough to be parked."""
+    request = [*options, *dice.choice([[], [], ["--vram=50G"]])]
+    return [*request, "simjob", f"--name={name}", f"--seconds={dice.choice([0.3, 0.6])}"]
+
+
+def preemptible(dice: random.Random, user: int) -> list[str]:
+    launcher = dice.choice([["gpulease", "run"], ["gpulease", "run"], ["proof_parent", "stay"]])
+    return as_user(user, [*launcher, *_parkable(dice, "preemptible", ["--preemptible"])])
+
+
+def idle(dice: random.Random, user: int) -> list[str]:
+    return as_user(user, ["gpulease", "run", *_parkable(dice, "idle", ["--idle=0.05s"])])
+
+
+def told(dice: random.Random, user: int) -> list[str]:
+    """A job that has itself parked, which may be refused, and resumed."""
+    script = '"$@" & gpulease park $GPULEASE_ID; gpulease resume $GPULEASE_ID; wait $!'
+    job = ["simjob", "--name=told", "--no-context", "--seconds=0.3"]
+    return as_user(user, ["gpulease", "run", "-q", "sh", "-c", script, "sh", *job])
+
+
+def child_of_use(dice: random.Random, user: int) -> list[str]:
+    request = _request(dice)
+    parent = ["proof_parent", dice.choice(["stay", "leave"]), *request]
+    return as_user(user, [*parent, *_job(dice, "child", request)])
+
+
 def nested(dice: random.Random, user: int) -> list[str]:
     inner = [_run(dice, "nested", dice.choice([[], [], ["--vram=50G"]])) for _ in range(4)]
     return as_user(user, ["gpulease", "run", "-q", "--gpus=2", *_together(inner)])
@@ -94,6 +122,10 @@ def onlooker(dice: random.Random, user: int) -> list[str]:
 WEIGHTS: dict[Callable[[random.Random, int], list[str]], int] = {
     command: 45,
     late: 10,
+    preemptible: 6,
+    idle: 4,
+    told: 3,
+    child_of_use: 10,
     nested: 8,
     ranks: 8,
     submitted: 12,

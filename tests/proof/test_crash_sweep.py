@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import parking_trial
 import pytest
 import trial
 from effort import SEED, sized
@@ -42,6 +43,12 @@ def sweep(machine, story, interface, harms, most):
 @pytest.mark.parametrize(("story", "interface"), PLAYS)
 def test_no_blow_books_a_gpu_twice_or_loses_it(machine, story, interface):
     sweep(machine, story, interface, HARMS, sized(30, 10**6))
+
+
+@pytest.mark.parametrize("interface", ["command", "use"])
+@pytest.mark.parametrize("story", [parking_trial.preempted, parking_trial.idle, parking_trial.told])
+def test_no_blow_strands_a_parked_job_or_books_its_gpu_twice(machine, story, interface):
+    sweep(machine, story, interface, ["kill", "stop"], sized(24, 10**6))
 
 
 @pytest.mark.parametrize("interface", ["command", "library"])

@@ -30,9 +30,10 @@ def test_a_storm_breaks_no_promise(build):
     assert not faults, "\n".join(faults)
     assert report["leases"] >= leases and report["users"] == 5
     interfaces = {"command", "late", "nested", "rank", "c", "python", "submitted"}
+    interfaces |= {"child", "preemptible", "idle", "told"}
     assert set(report["through"]) == interfaces
     accidents = ("SIGKILL", "SIGSTOP", "wipes", "lost GPUs", "hangs", "full disks")
-    accidents += ("driver faults", "mass stops", "accepted jobs")
+    accidents += ("driver faults", "mass stops", "accepted jobs", "parkings", "resumptions")
     assert all(report["events"].get(accident) for accident in accidents)
 
 

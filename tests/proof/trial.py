@@ -119,6 +119,7 @@ class Trial:
             "command": [self.bin / "gpulease", "run", *request, *job],
             "late": [self.bin / "gpulease", "run", "--late", *request, *job],
             "library": [self.bin / "proof_tenant", 1, "-", *request],
+            "use": [self.bin / "proof_parent", "stay", *request, *job],
         }[self.interface]
         saboteur = [self.bin / "proof_saboteur", HARMS[self.blow.harm], *self.blow[1:]]
         self.victim = victim = self.start(*saboteur, *command, user=ALICE)

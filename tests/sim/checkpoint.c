@@ -1,5 +1,6 @@
 /* The stand-in's checkpoint calls, with the real ones' ways of losing a process. */
 #include "cuda.h"
+#include "job_log.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -47,7 +48,8 @@ static void log_event(const char *event)
     /* It is never closed, since that would drop the locks that simjob has on the file. */
     static int log = -1;
     log = log < 0 ? open_shared("jobs.log", O_WRONLY | O_APPEND) : log;
-    dprintf(log, "{\"event\":\"%s\",\"pid\":%d,\"ns\":%lld}\n", event, getpid(), now_ns());
+    dprintf(log, "{\"event\":\"%s\",\"pid\":%d,\"tag\":%u,\"ns\":%lld}\n", event, getpid(),
+            process_tag(), now_ns());
 }
 
 static int enter(const char *call, int pid, int expected)

@@ -78,7 +78,8 @@ void job_log_start(const struct job *job)
     fprintf(line, "{\"event\":\"start\",\"id\":%lld,\"ns\":%lld,\"pid\":%d,\"uid\":%u,\"name\":\"",
             job_id, now_ns(), getpid(), getuid());
     print_name(line, job->name);
-    fprintf(line, "\",\"kind\":\"%s\",\"bytes\":%lld,\"promised_bytes\":%lld,\"gpus\":[", job->kind,
+    fprintf(line, "\",\"tag\":%u", process_tag());
+    fprintf(line, ",\"kind\":\"%s\",\"bytes\":%lld,\"promised_bytes\":%lld,\"gpus\":[", job->kind,
             job->bytes, job->promised_bytes);
     for (int i = 0; i < job->gpu_count; i++) {
         fputs(i ? "," : "", line);

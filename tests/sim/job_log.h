@@ -3,6 +3,18 @@
 
 #include "machine.h"
 
+#include <string.h>
+#include <sys/auxv.h>
+
+/* Tells apart processes with one pid, in two namespaces or one after the other. */
+static inline unsigned process_tag(void)
+{
+    unsigned tag;
+    memcpy(&tag, (const void *)getauxval(AT_RANDOM),
+           sizeof tag); // NOLINT(performance-no-int-to-ptr)
+    return tag;
+}
+
 struct job_gpu {
     char uuid[TEXT_SIZE];
     size_t total_bytes;

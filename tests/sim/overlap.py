@@ -27,16 +27,17 @@ class Stay:
 def spans_on_gpu(
     start: dict[str, Any], end_ns: int, events: list[dict[str, Any]]
 ) -> Iterator[tuple[int, int]]:
-    """A job's time, without that for which it was parked."""
+    """A job's time, without that for which it was parked, as it may be before it logs its start."""
     since_ns: int | None = start["ns"]
     for event in events:
-        if event.get("pid") != start["pid"] or not start["ns"] < event["ns"] < end_ns:
+        if event["ns"] >= end_ns:
+            break
+        if event["event"] == "restoring":
+            since_ns = max(event["ns"], start["ns"])
             continue
-        if event["event"] == "checkpointed" and since_ns is not None:
+        if since_ns is not None and since_ns < event["ns"]:
             yield since_ns, event["ns"]
-            since_ns = None
-        elif event["event"] == "restoring":
-            since_ns = event["ns"]
+        since_ns = None
     if since_ns is not None:
         yield since_ns, end_ns
 
@@ -47,7 +48,10 @@ def read_stays(log: str) -> dict[str, list[Stay]]:
     ends = {event["id"]: event["ns"] for event in events if event["event"] == "end"}
     starts = [event for event in events if event["event"] == "start"]
 
-    moves = [event for event in events if event["event"] in ("checkpointed", "restoring")]
+    moves = defaultdict(list)
+    for event in events:
+        if event["event"] in ("checkpointed", "restoring"):
+            moves[event["pid"], event.get("tag")].append(event)
 
     last_seen: dict[int, int] = defaultdict(int)
     for start in starts:
@@ -57,7 +61,8 @@ def read_stays(log: str) -> dict[str, list[Stay]]:
     stays = defaultdict(list)
     for start in starts:
         end_ns = ends.get(start["id"], last_seen[start["id"]])
-        for gpu, span in product(start["gpus"], spans_on_gpu(start, end_ns, moves)):
+        spans = spans_on_gpu(start, end_ns, moves[start["pid"], start.get("tag")])
+        for gpu, span in product(start["gpus"], spans):
             stays[gpu["uuid"]].append(
                 Stay(
                     job=f"{start['name']} ({start['kind']}, pid {start['pid']})",
