@@ -170,6 +170,19 @@ def test_a_parked_job_resumes_after_the_state_folder_was_deleted(machine):
     script.wait_for("kernel1")
 
 
+def test_a_child_of_use_that_its_owner_parked_resumes_once_the_parent_is_killed(machine):
+    code = "import gpulease; gpulease.use(label='worker'); subprocess.run(['simjob', '--gate=-'])"
+    script = Script(machine, code)
+    until(machine.starts)
+    park(machine)
+    os.kill(script.process.pid, signal.SIGKILL)
+    until(lambda: not machine.status()["leases"])
+    successor = machine.job()
+    until(lambda: "restoring" in machine.log.read_text())
+    script.resume()
+    successor.wait_started()
+
+
 def test_a_preemptible_job_that_cannot_be_parked_gets_sigterm(machine):
     script = worker(machine, "--preemptible", "--no-hook")
     assert machine.run("run", "simjob", user=ALICE).returncode == 0

@@ -82,8 +82,14 @@ void audit_lanes(struct site *site)
 {
     static struct verdict fronts[MOST_JOBS];
     site_decide(site, NULL, false);
-    for (int i = 0; i < site->queue_count; i++)
+    for (int i = 0; i < site->queue_count; i++) {
+        /* What was vacated for a waiter is closed only to those who read that far. */
+        if (site->queue[i]->waiter.vacated && !site->queue[i]->is_read) {
+            site_decide(site, NULL, true);
+            return;
+        }
         fronts[i] = site->queue[i]->waiter.verdict;
+    }
     site_decide(site, NULL, true);
     for (int i = 0; i < site->queue_count; i++) {
         const struct verdict *whole = &site->queue[i]->waiter.verdict;
