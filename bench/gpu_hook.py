@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import statistics
 import subprocess
 import sys
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -19,26 +22,42 @@ print(time.perf_counter() - began)
 """
 
 
-def seconds_of(*command: object) -> float:
-    words = ["gpulease", "run", "-q", "--vram", "8G", *map(str, command)]
-    return float(subprocess.check_output(words))
+def compare(name: str, pairs: int, work: Callable[[], object]) -> None:
+    """Processes differ by far more than the hook takes, so it is switched off and on within one."""
+    switch_hook = ctypes.CDLL("./switch.so").switch_hook
+    switch_hook.restype = ctypes.c_bool
+    work()
+    ratios = []
+    for _ in range(pairs):
+        seconds = [timeit.timeit(work, number=1)]
+        assert switch_hook()
+        seconds += timeit.repeat(work, number=1, repeat=2)
+        assert switch_hook()
+        seconds.append(timeit.timeit(work, number=1))
+        ratios.append((seconds[0] + seconds[3]) / (seconds[1] + seconds[2]))
+    low, median, high = (100 * (ratio - 1) for ratio in statistics.quantiles(ratios))
+    print(f"{name}: {median:+.2f}% with the hook (quartiles {low:+.2f}% and {high:+.2f}%)")
 
 
-def compare(name: str, rounds: int, *command: object) -> None:
-    """Alternates, so that drift falls on both alike."""
-    pairs = [(seconds_of(*command), seconds_of("--no-hook", *command)) for _ in range(rounds)]
-    hooked, bare = (sorted(samples) for samples in zip(*pairs))
-    print(
-        f"{name}: {statistics.median(hooked):.5f} s with the hook ({hooked[0]:.5f} to "
-        f"{hooked[-1]:.5f}), {statistics.median(bare):.5f} s without ({bare[0]:.5f} to {bare[-1]:.5f})"
-    )
+def within_lease() -> None:
+    import train
+
+    compare("launches", 200, ctypes.CDLL("./launches.so").launch_many)
+    compare("a training", 200, lambda: [train.step() for _ in range(5)])
 
 
 def hook() -> None:
-    start_s = statistics.median(seconds_of(sys.executable, "-c", START) for _ in range(9))
-    print(f"loading and calling the hook: {1000 * start_s:.2f} ms")
-    subprocess.run(
-        ["nvcc", "-arch=native", "-O2", "-o", "launches", HERE / "launches.cu"], check=True
+    run = ["gpulease", "run", "-q", "--vram", "8G", sys.executable]
+    start_s = statistics.median(
+        float(subprocess.check_output([*run, "-c", START])) for _ in range(9)
     )
-    compare("5,000 launches", 5, "./launches")
-    compare("2,000 training steps", 3, sys.executable, HERE / "train.py", 2010)
+    print(f"loading and calling the hook: {1000 * start_s:.2f} ms", flush=True)
+    nvcc = ["nvcc", "-arch=native", "-shared", "-Xcompiler=-fPIC"]
+    cc = ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{HERE}/../src", f"-I{HERE}/../include"]
+    subprocess.run([*nvcc, "-o", "launches.so", HERE / "launches.cu"], check=True)
+    subprocess.run([*cc, "-o", "switch.so", HERE / "hook_switch.c"], check=True)
+    subprocess.run([*run, __file__], check=True)
+
+
+if __name__ == "__main__":
+    within_lease()

@@ -68,7 +68,7 @@ def by_gpulease() -> list[tuple[float, float]]:
     job = Job("gpulease", "run", "-q")
     name = json.loads(gpulease("status", "--json")())["leases"][0]["id"]
     times = [
-        (timed_s(gpulease("park", "-q", name)), timed_s(gpulease("resume", name), job.check))
+        (timed_s(gpulease("park", "-q", name)), timed_s(gpulease("resume", "-q", name), job.check))
         for _ in range(ROUNDS)
     ]
     job.end()

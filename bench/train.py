@@ -1,7 +1,6 @@
 """A small training: a three-layer network on random data, too small to fill a GPU."""
 
 import sys
-import time
 
 import torch
 
@@ -12,13 +11,16 @@ model = torch.nn.Sequential(*layers, torch.nn.Linear(256, 10)).cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 inputs = torch.randn(128, 256, device="cuda")
 labels = torch.randint(10, (128,), device="cuda")
-began = 0.0
-for step in range(int(sys.argv[1])):
-    began = time.perf_counter() if step == 10 else began
+
+
+def step() -> float:
     optimizer.zero_grad()
     loss = torch.nn.functional.cross_entropy(model(inputs), labels)
     loss.backward()
     optimizer.step()
-    last = loss.item()
-assert last < 1, last
-print(time.perf_counter() - began)
+    return loss.item()
+
+
+if __name__ == "__main__":
+    losses = [step() for _ in range(int(sys.argv[1]))]
+    assert losses[-1] < 1, losses[-1]

@@ -282,6 +282,21 @@ def test_parked_time_is_neither_run_time_nor_gpu_time(machine, how):
     assert total["gpu_hours"] < total["parked_hours"]
 
 
+def test_set_leaves_a_program_alone_that_was_parked_past_its_time(machine):
+    script = Script(machine, "import gpulease; gpulease.use(time='3s', label='worker')" + WORKER)
+    script.wait_for("ready")
+    job = park(machine)
+    until(lambda: lease_of(machine)["parked_ms"] > 14500)
+    assert machine.run("set", job, "--priority", 1).returncode == 0
+    machine.run("resume", job)
+    script.resume()
+    script.wait_for("kernel1")
+
+
+def test_a_request_that_could_never_be_parked_is_told_so(machine):
+    assert "no effect" in machine.run("run", "--idle", "1m", "--no-hook", "true").stderr
+
+
 def test_a_process_that_starts_cuda_meanwhile_waits_with_the_rest(machine):
     code = (
         "allocate(0, 1); pause('ready'); subprocess.run(['simjob', '--name', 'late'], check=True)"

@@ -130,6 +130,18 @@ def test_a_job_whose_keeper_is_gone_is_passed_over_as_a_victim(machine):
     assert machine.job("--on", "0,1").wait_started() == [1]
 
 
+@pytest.mark.machine("four")
+def test_a_job_that_was_to_end_and_has_lost_its_keeper_is_not_waited_for(machine):
+    code = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)" + WORKER
+    stubborn = worker(machine, "--preemptible", "--no-hook", "--on", 0, code=code)
+    machine.job("--preemptible", "--on", 1).wait_started()
+    first = machine.job("--on", 0)
+    until(lambda: "SIGTERM now" in stubborn.process.stderr)
+    os.kill(stubborn.process.descendants()[0], signal.SIGKILL)
+    first.kill()
+    assert machine.job("--on", "0,1").wait_started() == [1]
+
+
 def test_ctrl_c_ends_a_job_that_is_blocked_in_cuda(machine):
     script = worker(machine)
     park(machine)

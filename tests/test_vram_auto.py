@@ -63,12 +63,30 @@ def test_it_waits_for_a_neighbours_promise_and_nothing_new_gets_in(machine):
     assert script.finish() == ["grown"]
 
 
-@pytest.mark.parametrize("gib", [60, 100])
+@pytest.mark.parametrize("gib", [77, 100])
 def test_what_no_neighbour_could_make_room_for_fails(machine, gib):
-    machine.outsider(0, "30G")
+    machine.set("gpu 0 process graphics 900 3000")
     script = start(machine, f"allocate(0, {gib})")
     script.finish(1)
     assert "could not give it" in script.process.stderr
+
+
+def test_it_waits_for_an_outsider_and_grows_on_a_gpu_that_is_excluded_meanwhile(machine):
+    script = start(machine, GROWS.format(1, 60))
+    script.wait_for("first")
+    outsider = machine.outsider(0, "30G")
+    machine.configure("exclude_gpus = 0")
+    script.resume()
+    queued_ms = until(lambda: machine.status()["queue"])[0]["queued_ms"]
+    until(lambda: machine.status()["now_ms"] > queued_ms + 2000)
+    outsider.finish()
+    script.wait_for("second")
+
+
+def test_a_job_that_once_filled_the_gpu_beside_a_desktop_starts_again(machine):
+    machine.set("gpu 0 process graphics 900 700")
+    for _ in range(2):
+        start(machine, "allocate(0, 76)", "--wait", 0).finish()
 
 
 def test_of_two_jobs_that_outgrow_the_gpu_one_is_parked(machine):

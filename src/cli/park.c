@@ -14,6 +14,14 @@ static int park_one(const struct folder *folder, uint64_t id, struct gpulease_er
     return result;
 }
 
+static int resume_one(const struct folder *folder, uint64_t id, struct gpulease_error *error)
+{
+    int result = park_withdraw(folder, id, error);
+    if (result == 0)
+        say("%s carries on as soon as a GPU is free for it", id_text(id).text);
+    return result;
+}
+
 static int for_each_id(const struct invocation *invocation,
                        int (*act)(const struct folder *folder, uint64_t id,
                                   struct gpulease_error *error))
@@ -40,7 +48,7 @@ static int park(struct invocation *invocation)
 
 static int resume(struct invocation *invocation)
 {
-    return for_each_id(invocation, park_withdraw);
+    return for_each_id(invocation, resume_one);
 }
 
 const struct command park_command = {

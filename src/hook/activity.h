@@ -1,8 +1,8 @@
 /* Noticing that the program calls CUDA.
  *
- * A call to NVML blocks too, but on a mutex that the driver keeps locked while the process is
- * parked. Each call to CUDA takes one of libcuda's read-write locks on the caller's thread, also
- * one that then blocks because the process is parked. An idle process takes none. */
+ * Each call to CUDA takes one of libcuda's read-write locks on the caller's thread, also one that
+ * then blocks because the process is parked. An idle process takes none. A call to NVML blocks too,
+ * but on a mutex that the driver keeps locked for as long as the process is parked. */
 #pragma once
 
 #include "base/base.h"

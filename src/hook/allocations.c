@@ -4,6 +4,7 @@
 #include "hook/gate.h"
 #include "hook/imports.h"
 #include "hook/restoring.h"
+#include "lease/hook_setup.h"
 
 #include <pthread.h>
 

@@ -7,10 +7,6 @@
 
 #include <sys/ioctl.h>
 
-/* As cuDriverGetVersion gives them: the branches from 535 to 595. */
-#define OLDEST_KNOWN_CUDA 12020
-#define NEWEST_KNOWN_CUDA 13020
-
 #define RM_TYPE 'F'
 #define RM_NO_MEMORY 0x51
 

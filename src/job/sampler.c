@@ -53,7 +53,7 @@ void sampler_conclude(const struct lease *lease, struct outcome *outcome)
     }
     complain(
         "the job failed after meeting its --vram limit of %s, of which each process's CUDA "
-        "context takes about 0.5G; ask for more",
+        "context takes about 0.5 GiB; ask for more",
         size_text(terms_promise(&grant->terms, &grant->machine.gpus[gpuset_first(grant->gpus)]))
             .text);
 }

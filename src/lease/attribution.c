@@ -248,9 +248,10 @@ int snapshot_enter(struct snapshot *snapshot, uint64_t parent, struct gpulease_e
     world->in_service = machine_working(&world->machine) | snapshot->foreign;
     world->in_service &= snapshot->scope ? snapshot->scope->gpus
                                          : ~settings_excluded(snapshot->settings, &world->machine);
-    /* A GPU that has been excluded since must not strand a job that was parked from it. */
-    const struct held_entry *resumed = snapshot_find_lease(snapshot, snapshot->resumed_id);
-    world->in_service |= resumed ? resumed->gpus & machine_working(&world->machine) : 0;
+    /* A GPU that has been excluded since must not strand a job that has started on it. */
+    const struct held_entry *served =
+        snapshot_find_lease(snapshot, snapshot->resumed_id | snapshot->extended_id);
+    world->in_service |= served ? served->gpus & machine_working(&world->machine) : 0;
 
     world->served = snapshot->queue_file.head.served;
     world->served_count = LENGTH(snapshot->queue_file.head.served);

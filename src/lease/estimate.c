@@ -8,12 +8,6 @@
 #define RECENT_JOBS 8
 /* Like jobs then ask for the very same, and the queue can pass over them together. */
 #define STEP_BYTES (256 * MIB)
-/* Left for a display server and the like. */
-#define MARGIN_BYTES (256 * MIB)
-/* The branches whose calls the hook knows (hook/rm_calls.h). */
-#define OLDEST_DRIVER 535
-#define NEWEST_DRIVER 595
-
 struct recent {
     const char *label;
     int count;
@@ -50,9 +44,10 @@ static const char *why_it_cannot_count(const struct lease *lease, int64_t larges
     long branch = strtol(lease->node.reading->driver_version, NULL, 10);
     if (lease->options.purpose == FOR_ORDINALS || lease->request.no_hook || !*hook_path())
         return "this lease has no hook";
-    if (branch < OLDEST_DRIVER || branch > NEWEST_DRIVER || access("/dev/dxg", F_OK) == 0)
+    if (branch < OLDEST_KNOWN_DRIVER || branch > NEWEST_KNOWN_DRIVER ||
+        access("/dev/dxg", F_OK) == 0)
         return "the hook does not know this driver";
-    return largest_bytes > MARGIN_BYTES ? NULL : "the driver does not report GPU memory";
+    return largest_bytes > 0 ? NULL : "the driver does not report GPU memory";
 }
 
 void estimate_settle(struct lease *lease, gpuset pool)
@@ -73,8 +68,10 @@ void estimate_settle(struct lease *lease, gpuset pool)
         int64_t usual_bytes = request->is_sized || lease->record.head.parent
                                   ? 0
                                   : find_usual_bytes(&lease->node.folder, lease->record.head.label);
+        /* Nearly all of a GPU might never be free, as beside a desktop. The rest is left to growth.
+         */
         terms->vram_bytes =
-            MIN(usual_bytes ? usual_bytes : terms->vram_bytes, largest_bytes - MARGIN_BYTES);
+            MIN(usual_bytes ? usual_bytes : terms->vram_bytes, largest_bytes / 4 * 3);
         request->is_sized = true;
         lease->record.head.flags |= RECORD_GROWS;
     }

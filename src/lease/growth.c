@@ -15,7 +15,7 @@ struct growth {
     struct usage_head *usage;
     const struct record *record;
     struct lease *lease;
-    int64_t target_bytes;
+    int64_t base_bytes, target_bytes; /* the promise before and after */
 };
 
 static int64_t promise_of(const struct growth *growth)
@@ -32,7 +32,7 @@ static int ask(struct growth *growth, int64_t target_bytes, int64_t wait_ns)
     request_init(&request);
     request.terms =
         (struct terms){head->gpu_count, head->gpu_count, .share = true, .with_outsiders = true,
-                       .vram_bytes = MAX(target_bytes - promise_of(growth), 1)};
+                       .vram_bytes = MAX(target_bytes - growth->base_bytes, 1)};
     request.preemptible = head->flags & RECORD_PREEMPTIBLE;
     request.can_rerun = head->flags & RECORD_CAN_RERUN;
     request.extends = head->id;
@@ -48,7 +48,7 @@ static int ask(struct growth *growth, int64_t target_bytes, int64_t wait_ns)
 }
 
 enum prospect {
-    ROOM_MAY_COME, /* a neighbour runs, and so may finish; or one is to make way */
+    ROOM_MAY_COME, /* a neighbour or an outsider runs, and so may finish; or one is to make way */
     MUST_MAKE_WAY, /* all wait, and this is the one to give up */
     IS_ALONE,
 };
@@ -65,11 +65,13 @@ static enum prospect find_prospect(const struct growth *growth, struct node *nod
 {
     const struct record_head *own = &growth->record->head;
     node_recall(node);
-    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(node), .is_stale = true,
-                                              .read_only = true};
+    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(node), .read_only = true};
     if (!node->reading || snapshot_take(&snapshot, own->parent, NULL) < 0)
         return ROOM_MAY_COME;
     gpuset gpus = snapshot_gpus(&snapshot, growth->record, false);
+    for_each_gpu(g, gpus & ~snapshot.foreign)
+        if (snapshot.world.usage[g].outsiders || snapshot.world.usage[g].ending)
+            return ROOM_MAY_COME;
     enum prospect prospect = IS_ALONE;
     for (int i = 0; i < snapshot.held_count; i++) {
         const struct held_entry *other = &snapshot.held[i];
@@ -84,14 +86,15 @@ static enum prospect find_prospect(const struct growth *growth, struct node *nod
     return prospect;
 }
 
-/* Returns when the lease is held, or when waiting is of no more use. */
-static void await(struct growth *growth, int64_t bytes, int dismissal)
+/* Returns when the lease is held, when another process has raised the promise, or when waiting is
+ * of no more use. */
+static void await(struct growth *growth, int dismissal)
 {
     auto_node struct node node;
     int64_t hopeful_ns = now_ns(), ending_ns = NEVER;
     node_open(&node, NULL);
-    while (lease_state(growth->lease) == LEASE_WAITING && promise_of(growth) < bytes &&
-           now_ns() < ending_ns) {
+    while (lease_state(growth->lease) == LEASE_WAITING &&
+           promise_of(growth) == growth->base_bytes && now_ns() < ending_ns) {
         growth->usage->short_ns = now_ns();
         enum prospect prospect = find_prospect(growth, &node);
         hopeful_ns = prospect == ROOM_MAY_COME ? now_ns() : hopeful_ns;
@@ -112,13 +115,16 @@ bool growth_obtain(struct usage_table *table, const struct record *record, int64
                    int dismissal)
 {
     struct growth growth = {table->head, record};
+    growth.base_bytes = promise_of(&growth);
     table->head->wanted_bytes = bytes;
     for (int i = 0; i < record->head.gpu_count; i++)
         if (bytes > record->gpus[i].usable_bytes)
             return false;
+    if (growth.base_bytes >= bytes)
+        return true;
     /* A job that has grown once mostly grows again, so it takes some more if that is there. */
     if (ask(&growth, bytes + MIN(bytes / 4, 4 * GIB), 0) < 0 && ask(&growth, bytes, NEVER) == 0)
-        await(&growth, bytes, dismissal);
+        await(&growth, dismissal);
     int64_t promise_bytes = table->head->promise_bytes;
     while (lease_state(growth.lease) == LEASE_HELD && promise_bytes < growth.target_bytes &&
            !atomic_compare_exchange_weak(&table->head->promise_bytes, &promise_bytes,
@@ -126,5 +132,5 @@ bool growth_obtain(struct usage_table *table, const struct record *record, int64
         continue;
     table->head->short_ns = 0;
     lease_end(growth.lease, NULL);
-    return promise_of(&growth) >= bytes;
+    return promise_of(&growth) > growth.base_bytes;
 }

@@ -8,6 +8,7 @@
 #include "state/usage_table.h"
 
 /* Waits until the lease promises this much, for as long as its neighbours may still make room.
- * Returns false if they cannot, or once `dismissal` is readable. */
+ * Returns whether the promise has grown at all: if another process has raised it meanwhile, the
+ * caller must see what it still needs. It gives up once `dismissal` is readable. */
 bool growth_obtain(struct usage_table *table, const struct record *record, int64_t bytes,
                    int dismissal);

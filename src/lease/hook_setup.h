@@ -13,6 +13,13 @@
  * root. */
 #define HOOK_DETOUR "/$LIB/../../../.."
 
+/* The drivers whose calls the hook knows (hook/rm_calls.h): as NVML names them, and as CUDA does.
+ */
+#define OLDEST_KNOWN_DRIVER 535
+#define NEWEST_KNOWN_DRIVER 595
+#define OLDEST_KNOWN_CUDA 12020
+#define NEWEST_KNOWN_CUDA 13020
+
 /* Where the hook is, going by where this code is. "" if it is not installed. */
 const char *hook_path(void);
 

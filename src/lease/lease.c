@@ -114,6 +114,20 @@ static void write_pool(struct lease *lease, gpuset pool, const struct order *ord
     head->request_class = lease_request_class(&lease->record);
 }
 
+static void warn_if_unparkable(struct lease *lease)
+{
+    const struct gpulease_request *request = &lease->request;
+    const char *option = request->terms.least > 1 ? "several GPUs"
+                         : request->terms.mps     ? "--mps"
+                         : request->no_hook       ? "--no-hook"
+                                                  : NULL;
+    if (option && (request->preemptible || request->idle_ns != NEVER))
+        snprintf(lease->warning, sizeof lease->warning, "a job with %s cannot be parked, so %s",
+                 option,
+                 request->preemptible ? "it gets SIGTERM when it must give way"
+                                      : "--idle has no effect");
+}
+
 static int find_pool(struct lease *lease, struct gpulease_error *error)
 {
     struct machine machine = reading_machine(lease->node.reading);
@@ -129,6 +143,7 @@ static int find_pool(struct lease *lease, struct gpulease_error *error)
                  view.value, gpuset_text(&machine, view.gpus).text, view.flaw);
         text_clean(lease->warning, sizeof lease->warning, warning);
     }
+    warn_if_unparkable(lease);
     if (lease->request.grows)
         estimate_settle(lease, pool);
     write_pool(lease, pool, &view.order);

@@ -28,9 +28,8 @@ static void note_container(pid_t pid, void *found)
     *(bool *)found |= text_lists(CONTAINER_CLIENTS, proc_describe(pid).name);
 }
 
-/* The checks that cost something, and so are made only when it is about to be parked.
- * `others_bytes` is what other jobs are moving to the host at the same time. */
-static enum parking_obstacle check_last(struct lease *lease, int64_t others_bytes)
+/* The checks that cost something, and so are made only when it is about to be parked. */
+static enum parking_obstacle check_last(struct lease *lease)
 {
     bool has_container = false;
     struct measurement seen = lease_measure(lease, SECOND);
@@ -38,9 +37,7 @@ static enum parking_obstacle check_last(struct lease *lease, int64_t others_byte
     proc_visit_descendants(note_container, &has_container);
     if (has_container || seen.processes > usage.contexts)
         return PARKING_UNSEEN_PROCESS;
-    return parkable_has_room(getpid(), usage.bytes ? usage.bytes + others_bytes : 0)
-               ? CAN_PARK
-               : PARKING_HOST_MEMORY;
+    return parkable_has_room(getpid(), usage.bytes) ? CAN_PARK : PARKING_HOST_MEMORY;
 }
 
 static void refuse(struct parking *parking, enum parking_obstacle obstacle)
@@ -49,12 +46,16 @@ static void refuse(struct parking *parking, enum parking_obstacle obstacle)
     parking->refused_ns = now_ns();
 }
 
-static int64_t bytes_on_their_way(const struct world *world)
+/* What other jobs are moving to the host at this moment. */
+static int64_t bytes_on_their_way(const struct snapshot *snapshot)
 {
     int64_t bytes = 0;
-    for (int i = 0; i < world->holder_count; i++)
-        bytes +=
-            world->holders[i].yielding.how == YIELDS_ALREADY ? world->holders[i].yielding.bytes : 0;
+    for (const struct held_entry *entry = snapshot->held;
+         entry < snapshot->held + snapshot->held_count; entry++) {
+        struct yielding yielding = parkable_yielding(&entry->head, &entry->usage.head);
+        if (yielding.how == YIELDS_ALREADY && !entry->usage.head.parking.is_ending)
+            bytes += yielding.bytes;
+    }
     return bytes;
 }
 
@@ -108,10 +109,12 @@ static void yield_if_chosen(struct lease *lease, struct monitor_report *report)
                  duration_text(GRACE_NS).text);
         return;
     }
-    enum parking_obstacle obstacle = check_last(lease, bytes_on_their_way(&snapshot.world));
+    enum parking_obstacle obstacle = check_last(lease);
+    /* If there is room for this job but not for the others too, it waits until they are done. */
     if (obstacle)
         refuse(parking, obstacle);
-    else
+    else if (!parking->bytes ||
+             parkable_has_room(getpid(), parking->bytes + bytes_on_their_way(&snapshot)))
         parking_begin(parking, self->cause, ((const struct queue_entry *)self->yields_to)->head.id);
 }
 
@@ -136,7 +139,7 @@ static void serve_owner(struct lease *lease)
     bool has_failed = monitor->serves_owner && parking->count == monitor->count_when_asked;
     enum parking_obstacle obstacle = has_failed ? CAN_PARK : parking->obstacle;
     if (!has_failed && !obstacle)
-        obstacle = check_last(lease, 0);
+        obstacle = check_last(lease);
     probe_stop();
     monitor->count_when_asked = parking->count;
     monitor->serves_owner = !has_failed && !obstacle && parking_begin(parking, CAUSE_OWNER, 0);
@@ -183,7 +186,7 @@ static void tell(struct lease *lease, struct monitor_report *report)
     } else if (is_news) {
         const char *until = parking->cause == CAUSE_OWNER  ? "after `gpulease resume`"
                             : parking->cause == CAUSE_IDLE ? "after its next CUDA call"
-                                                           : "when that is free again";
+                                                           : "when its GPU is free again";
         snprintf(report->news, sizeof report->news, "%s is parked: %s; it carries on %s",
                  lease->id.text, explain_cause(parking->cause), until);
         monitor->told_count = parking->count;

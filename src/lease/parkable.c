@@ -55,10 +55,10 @@ struct yielding parkable_yielding(const struct record_head *head, const struct u
     /* The monitor of a new lease has yet to speak, and is trusted if the lease is preemptible. */
     if (yielding.is_preemptible)
         watched_ns = MAX(watched_ns, head->started_ns);
+    if (!watched_ns || now_ns() - watched_ns > LONGEST_SILENCE_NS)
+        return (struct yielding){0};
     if (state == JOB_IS_LOCKING || state == JOB_IS_SAVING || parking->is_ending)
         yielding.how = YIELDS_ALREADY;
-    else if (!watched_ns || now_ns() - watched_ns > LONGEST_SILENCE_NS)
-        return (struct yielding){0};
     else if (!parking->obstacle && !usage_is_short(usage))
         yielding.how = YIELDS_BY_PARKING;
     else if (yielding.is_preemptible && parking->obstacle)

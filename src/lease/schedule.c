@@ -272,6 +272,7 @@ static int run_round(struct pass *pass, bool is_last, struct gpulease_error *err
         SNAPSHOT_OF(&lease->node),
         .is_stale = pass->freshness == READING_STALE,
         .resumed_id = lease->request.resumes,
+        .extended_id = lease->request.extends,
         .checks_all_locks = pass->has_lost_race,
         .checks_pollers = pass->trigger == TRIGGER_TIMER && lease->watches,
         .is_routine = pass->trigger == TRIGGER_TIMER && !lease->watches};

@@ -38,6 +38,7 @@ struct snapshot {
     const struct settings *settings;
     const struct reading *reading;
     uint64_t resumed_id;   /* the caller knows this lease to be parked, whatever its record says */
+    uint64_t extended_id;  /* the caller asks for more memory for this lease */
     bool is_stale;         /* the reading is old: trust it only for which GPUs there are */
     bool checks_all_locks; /* look for GPU locks without a record on every GPU */
     bool read_only;        /* take no lock, remove nothing, and read the whole queue */

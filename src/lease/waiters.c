@@ -51,13 +51,18 @@ struct queue_entry *waiters_add(struct snapshot *snapshot, const struct record *
                     : -1;
         own |= g < 0 ? 0 : gpuset_of(g);
     }
+    /* It goes first only for a lease of its own user, on that lease's GPUs. */
+    const struct held_entry *lease = head->flags & (RECORD_RESUMES | RECORD_EXTENDS)
+                                         ? snapshot_find_lease(snapshot, id_parse(head->note))
+                                         : NULL;
+    bool is_for_lease = lease && lease->uid == uid && !(pool & ~lease->gpus);
     entry->head = *head;
     entry->is_responsive = false;
     entry->waiter = (struct waiter){
         .uid = uid,
         .is_preemptible = head->flags & RECORD_PREEMPTIBLE,
-        .resumes = head->flags & RECORD_RESUMES,
-        .extends = head->flags & RECORD_EXTENDS,
+        .resumes = is_for_lease && head->flags & RECORD_RESUMES,
+        .extends = is_for_lease && head->flags & RECORD_EXTENDS,
         .can_rerun = head->flags & RECORD_CAN_RERUN,
         .may_preempt = head->flags & RECORD_MAY_PREEMPT,
         .terms = head->terms,

@@ -21,7 +21,7 @@ int time_limit_start(struct time_limit *limit, const struct lease *lease,
 {
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     limit->is_set = timer_create(CLOCK_MONOTONIC, &event, &limit->timer) == 0;
-    if (set_timer(limit, lease_grant(lease)->ends_ns))
+    if (set_timer(limit, monitor_ends_ns(lease)))
         return 0;
     return fail(error, GPULEASE_SYSTEM,
                 "cannot set a timer for the time limit: %m; see `ulimit -i`");

@@ -48,6 +48,8 @@ SETTER(set_vram)
     int result = grows                ? 0
                  : strchr(value, '%') ? parse_percent(what, value, &ppm, error)
                                       : parse_size(what, value, &bytes, error);
+    if (result < 0 && error && !strchr(value, '%'))
+        text_append(error->message, sizeof error->message, "; or 25%%, or auto");
     if (result < 0)
         return result;
     if (!ppm && bytes < MIB)

@@ -101,16 +101,10 @@ void parking_call_off(struct parking *parking, enum parking_obstacle obstacle)
     }
 }
 
-static int count_slots(const struct usage_table *table)
-{
-    uint32_t count = table->head->slot_count;
-    return (int)MIN(count, MAX_USAGE_SLOTS);
-}
-
 /* Memory that only a forked child keeps alive cannot be saved, so such a slot never arrives. */
 static bool have_all_reached(const struct usage_table *table, enum parking_stage stage)
 {
-    for (int i = 0; i < count_slots(table); i++)
+    for (int i = 0; i < usage_table_count_slots(table); i++)
         if (table->slots[i].stage < stage && usage_slot_is_live(table->fd, i))
             return false;
     return true;
@@ -118,7 +112,7 @@ static bool have_all_reached(const struct usage_table *table, enum parking_stage
 
 bool parking_has_process_at(const struct usage_table *table, enum parking_stage stage)
 {
-    for (int i = 0; i < count_slots(table); i++)
+    for (int i = 0; i < usage_table_count_slots(table); i++)
         if (table->slots[i].stage == stage && usage_slot_is_attended(table->fd, i))
             return true;
     return false;
@@ -126,7 +120,7 @@ bool parking_has_process_at(const struct usage_table *table, enum parking_stage 
 
 const struct usage_slot *parking_first_process(const struct usage_table *table)
 {
-    for (int i = 0; i < count_slots(table); i++)
+    for (int i = 0; i < usage_table_count_slots(table); i++)
         if (usage_slot_is_attended(table->fd, i))
             return &table->slots[i];
     return NULL;
@@ -136,7 +130,7 @@ const struct usage_slot *parking_first_process(const struct usage_table *table)
  * the first. The job could then be parked again while that process is being restored. */
 static bool are_all_back(const struct usage_table *table)
 {
-    for (int i = 0; i < count_slots(table); i++)
+    for (int i = 0; i < usage_table_count_slots(table); i++)
         if (table->slots[i].stage != STAGE_RUNNING && usage_slot_is_attended(table->fd, i))
             return false;
     return true;

@@ -1,5 +1,6 @@
-/* A record is one request or lease: a small file, named by its id, that only its owner writes.
- * It is alive exactly while the kernel holds its owner's lock on it. fstat says whose it is. */
+/* A record is one request or lease: a small file, named by its id, that only its owner and root
+ * write. It is alive exactly while the kernel holds its owner's lock on it. fstat says whose it is.
+ */
 #pragma once
 
 #include "os/proc.h"

@@ -113,10 +113,16 @@ struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu)
     return NULL;
 }
 
+int usage_table_count_slots(const struct usage_table *table)
+{
+    uint32_t count = table->head->slot_count;
+    return (int)MIN(count, MAX_USAGE_SLOTS);
+}
+
 int64_t usage_table_bytes(const struct usage_table *table, int gpu)
 {
     int64_t bytes = 0;
-    for (int i = 0; i < (int)table->head->slot_count; i++)
+    for (int i = 0; i < usage_table_count_slots(table); i++)
         if (table->slots[i].gpu == gpu && table->slots[i].bytes && usage_slot_is_live(table->fd, i))
             bytes += table->slots[i].bytes;
     return bytes;
@@ -141,7 +147,7 @@ struct usage_head usage_read_head(int fd)
                                 &parking->resumed_ns, &parking->refused_ns, &parking->parked_ns,
                                 &parking->watched_ns};
     for (int i = 0; i < LENGTH(times); i++)
-        *times[i] = bounded(*times[i], now_ns());
+        *times[i] = *times[i] > now_ns() ? 0 : bounded(*times[i], INT64_MAX);
     parking->idle_limit_ns = bounded(parking->idle_limit_ns, INT64_MAX / 2);
     parking->bytes = bounded(parking->bytes, LARGEST_BYTES);
     return head;

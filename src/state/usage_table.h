@@ -93,6 +93,8 @@ void usage_table_close(struct usage_table *table);
 /* Returns NULL if the table or the disk is full. The slot is taken until the table is closed. */
 struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu);
 
+int usage_table_count_slots(const struct usage_table *table); /* live or not */
+
 /* The sum of the live slots for one GPU. */
 int64_t usage_table_bytes(const struct usage_table *table, int gpu);
 

@@ -76,7 +76,7 @@ def test_twelve_pytorch_shares_run_as_many_at_once_as_fit(gpu):
     jobs = [gpu.start(*command) for _ in range(12)]
     assert [job.wait(120) for job in jobs] == [0] * 12, jobs
     ((free_mib,),) = gpu.smi("gpu=memory.free")
-    assert most_at_once(spans(jobs)) == int(free_mib) // 10240
+    assert most_at_once(spans(jobs)) == min(int(free_mib) // 10240, len(jobs))
 
 
 def test_two_jax_jobs_share(gpu):

@@ -38,7 +38,7 @@ def test_status_and_report_agree_with_nvidia_smi_and_cuda(gpu):
     devices = json.loads(output(gpu, "devices", "--json"))["gpus"]
     (first,) = (device for device in devices if device["ordinal"] == 0)
     launcher = ["gpulease", "run", "--on", first["index"], "--vram", "2G", "--label", "greedy"]
-    job, _, uuid = occupy(gpu, 4, 4, *launcher)
+    job, _, uuid = occupy(gpu, 4, 4, *launcher, "--no-hook")
     assert uuid == first["uuid"]
     status = json.loads(output(gpu, "status", "--json"))
     used_mib = int(dict(gpu.smi("gpu=uuid,memory.used"))[uuid])
