@@ -34,21 +34,26 @@ static const struct kind {
     {"gpus=3 on=1-4 priority=2", 1, 10},
 };
 
+enum {
+    BACKLOGGED = 1,
+    FAIR = 2
+};
+
 static const struct scenario {
     const char *name;
     int leave_free, most_per_user;
     int steps_per_arrival;
     const char *impossible; /* for the user whose lease never ends */
-    bool has_backlog, is_fair;
+    int64_t parking;        /* BACKLOGGED, FAIR or both */
 } scenarios[] = {
     {"default settings", 0, NO_LIMIT, 12, "gpus=all"},
     {"default settings, overloaded", 0, NO_LIMIT, 4, "gpus=all"},
     {"leave_free = 1", 1, NO_LIMIT, 12, "gpus=7"},
     {"leave_free = 1, max_gpus_per_user = 4", 1, 4, 12, "gpus=4"},
-    {"a backlog of preemptible jobs", 0, NO_LIMIT, 12, "gpus=all", .has_backlog = true},
-    {"preempt = fair", 0, NO_LIMIT, 12, "gpus=all", .is_fair = true},
-    {"preempt = fair, overloaded", 0, NO_LIMIT, 4, "gpus=all", .is_fair = true},
-    {"preempt = fair, and a backlog", 0, NO_LIMIT, 12, "gpus=all", true, true},
+    {"a backlog of preemptible jobs", 0, NO_LIMIT, 12, "gpus=all", BACKLOGGED},
+    {"preempt = fair", 0, NO_LIMIT, 12, "gpus=all", FAIR},
+    {"preempt = fair, overloaded", 0, NO_LIMIT, 4, "gpus=all", FAIR},
+    {"preempt = fair, and a backlog", 0, NO_LIMIT, 12, "gpus=all", BACKLOGGED | FAIR},
 };
 
 static struct waits waits_by_kind[LENGTH(kinds)];
@@ -166,7 +171,7 @@ static void step(struct site *site, const struct scenario *scenario, bool is_ope
         disturb(site);
     if (is_open && one_in(site, scenario->steps_per_arrival))
         arrive(site);
-    if (is_open && scenario->has_backlog)
+    if (is_open && scenario->parking & BACKLOGGED)
         fill_backlog(site);
     pass_time(site);
 }
@@ -188,15 +193,15 @@ static void report(const struct scenario *scenario)
 
 static void judge(const struct scenario *scenario)
 {
-    REQUIRE(!tally.parkings == !(scenario->has_backlog || scenario->is_fair));
+    REQUIRE(!tally.parkings == !scenario->parking);
     /* A waiter may give up, or find another GPU, while a job is leaving for it. */
     REQUIRE(tally.in_vain <= 2 + tally.parkings / 50);
-    if (scenario->has_backlog)
+    if (scenario->parking & BACKLOGGED)
         REQUIRE(tally.idle_s < 0.03 * tally.gpu_s);
     /* At worst its victim has just begun to resume, and must finish that first. */
-    if (scenario->has_backlog && !scenario->is_fair)
+    if (scenario->parking == BACKLOGGED)
         REQUIRE(waits_percentile(&tally.delays, 99) <= 2 * yield_move_ns(24 * GIB) + LOOK_NS);
-    if (scenario->is_fair)
+    if (scenario->parking & FAIR)
         REQUIRE(waits_percentile(&tally.first_gpus, 95) <= MINUTE);
 }
 
@@ -206,7 +211,7 @@ static void simulate(const struct scenario *scenario, int steps, int seed)
     site->random = (uint64_t)seed << 40;
     site->on_start = note_start;
     site->on_yield = note_yield;
-    site->world.policy.preempts_fairly = scenario->is_fair;
+    site->world.policy.preempts_fairly = scenario->parking & FAIR;
     site->world.policy.leave_free = scenario->leave_free;
     site->world.policy.most_per_user = scenario->most_per_user;
     for (int a = 0; a < GPUS; a++)

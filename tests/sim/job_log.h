@@ -10,8 +10,8 @@
 static inline unsigned process_tag(void)
 {
     unsigned tag;
-    memcpy(&tag, (const void *)getauxval(AT_RANDOM),
-           sizeof tag); // NOLINT(performance-no-int-to-ptr)
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    memcpy(&tag, (const void *)getauxval(AT_RANDOM), sizeof tag);
     return tag;
 }
 
