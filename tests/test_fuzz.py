@@ -15,15 +15,28 @@ END = {"share": True, "queued_ms": 1, "started_ms": 2, "ended_ms": 3, "outcome":
 TASKS = "\ufeff# sweep\r\na --x 'b c' \\\n  d # e \\\n\n🚀 \"$f\"\r"
 
 SEEDS = {
-    "units": ["1.5 GiB", "1,5G", "1h30m", "2 days", "0.25", "abcdefgh", "é\u202e\x1b"],
+    "units": [
+        "1.5 GiB",
+        "1,5G",
+        "1h30m",
+        "2-12:00:30",
+        "2 days",
+        "0.25",
+        "abcdefgh",
+        "é\u202e\x1b",
+    ],
     "gpu_list": ["0, 2 - 4", "3B:00.0,0000:3c:00.0", UUID, "abcd02 MIG-ab", "1:0"],
     "visible": ["0,1, 7", "0-3", "2,-1,2", f"{UUID},GPU-abcd02", "\xa00,\xa01"],
     "confine": ["0,1, 7", "3,3,x,1", "GPU-b,GPU-,MIG-a", "\xa01"],
     "driver_calls": [bytes([0, 1, 1, 2, 0, 1, 1, 2, 3, 9, 3, 1, 2, 0, 0, 2, 1, 1, 0, 0])],
-    "request": ["gpus=2-4\nvram=25%\nmps=no\nmin-cc=8.6", "on=0-2\nlabel=x\ntime=1h\nper-gpu=2"],
+    "request": [
+        "vram=auto\nidle=1m\npreemptible=yes",
+        "gpus=2-4\nvram=25%\nmps=no\nmin-cc=8.6",
+        "on=0-2\nlabel=x\ntime=1h\nper-gpu=2",
+    ],
     "record": [bytes([1, 40, 0, 1, 44, 0, 2, 68, 9]), bytes([2, 32, 2, 3, 85, 1, 0, 48, 1, 0])],
     "settings": [
-        "[gpulease]\nkeep = 1h ; why\nLeave-Free: 1\nmax_gpus_per_user=2\nmax_time=1d\n",
+        "[gpulease]\npreempt=fair\nidle=5m\nkeep = 1h ; why\nLeave-Free: 1\nmax_gpus_per_user=2\nmax_time=1d\n",
         'exclude_gpus = "0, 2-3"\nexclude_gpus=1\nignore_programs=a /b/c\nunexplained_memory=1G',
     ],
     "launcher": [

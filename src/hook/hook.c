@@ -80,7 +80,8 @@ static void enter_lease(void)
 {
     static struct record record;
     struct hook_note note;
-    auto_free char *asked = getenv(VISIBLE_VARIABLE) ? strdup(getenv(VISIBLE_VARIABLE)) : NULL;
+    const char *at_start = getenv(VISIBLE_VARIABLE);
+    auto_free char *asked = at_start ? strdup(at_start) : NULL;
     enum finding finding = FOUND_LEASE;
     folder_open(&folder, NULL);
     bool is_pinned = pin_named_lease(&record);

@@ -55,6 +55,8 @@ bool imports_replace(const char *name, void *replacement, void *original)
         return false;
     const ElfW(Sym) *symbols = (void *)dynamic_value(object, DT_SYMTAB);
     const char *names = (void *)dynamic_value(object, DT_STRTAB);
+    if (!symbols || !names)
+        return false;
     /* The tens of thousands of relocations that name no symbol come first, and are skipped. */
     const struct {
         const ElfW(Rela) * entries;
@@ -67,7 +69,8 @@ bool imports_replace(const char *name, void *replacement, void *original)
     };
     bool found = false;
     for (int t = 0; t < LENGTH(tables); t++) {
-        for (size_t i = tables[t].first; i < tables[t].size / sizeof(ElfW(Rela)); i++) {
+        for (size_t i = tables[t].first;
+             tables[t].entries && i < tables[t].size / sizeof(ElfW(Rela)); i++) {
             const ElfW(Rela) *entry = &tables[t].entries[i];
             void **slot = (void **)(object->l_addr + entry->r_offset);
             if (strcmp(names + symbols[ELF64_R_SYM(entry->r_info)].st_name, name) != 0)

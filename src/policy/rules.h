@@ -75,7 +75,7 @@ struct yielding {
 };
 
 /* A parked lease is no holder. */
-struct holder {
+struct holder { // NOLINT(clang-analyzer-optin.performance.Padding): in the order of meaning
     uid_t uid;
     struct terms terms;
     gpuset gpus;

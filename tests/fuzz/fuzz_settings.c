@@ -37,7 +37,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         REQUIRE(load(text, true, &windows) == is_good);
     if (!is_good)
         return 0;
-    REQUIRE(memcmp(&plain.policy, &windows.policy, sizeof plain.policy) == 0);
+    const struct policy *a = &plain.policy, *b = &windows.policy;
+    REQUIRE(a->keep_ns == b->keep_ns && a->leave_free == b->leave_free &&
+            a->most_per_user == b->most_per_user);
+    REQUIRE(a->preempts_fairly == b->preempts_fairly && a->min_run_ns == b->min_run_ns);
     REQUIRE(strcmp(plain.ignore_programs, windows.ignore_programs) == 0);
     REQUIRE(plain.policy.keep_ns >= 0 && plain.policy.leave_free >= 0);
     REQUIRE(plain.policy.most_per_user > 0 && plain.max_time_ns > 0 && plain.driver_timeout_ns > 0);

@@ -143,7 +143,8 @@ gpuset audit_idle(const struct site *site)
     gpuset kept = keeper ? keeper->verdict.gpus : 0;
     for (int i = 0; i < site->queue_count; i++) {
         const struct waiter *waiter = &site->queue[i]->waiter;
-        gpuset closed = awaited | (waiter->is_preemptible || waiter == keeper ? 0 : kept);
+        gpuset closed =
+            awaited | (waiter->is_preemptible || (keeper && waiter == keeper) ? 0 : kept);
         REQUIRE(waiter->unresponsive || waiter->verdict.kind == VERDICT_PREEMPT ||
                 count_usable(site, waiter, closed) < waiter->verdict.needs ||
                 is_behind_limited(site, waiter));

@@ -39,7 +39,7 @@ enum {
     FAIR = 2
 };
 
-static const struct scenario {
+static const struct scenario { // NOLINT(clang-analyzer-optin.performance.Padding)
     const char *name;
     int leave_free, most_per_user;
     int steps_per_arrival;

@@ -20,9 +20,9 @@ struct allocation {
 struct primary {
     struct device_handles device;
     uint32_t context;
+    int references;
     struct allocation *allocations;
     long long allocated_bytes, limit_bytes;
-    int references;
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
