@@ -168,7 +168,7 @@ def test_a_child_that_asks_after_the_lease_gets_the_same_terms(machine, child, o
     command = "read line; exec " + child.format(options, python=sys.executable)
     code = f"import gpulease; gpulease.use({options}); subprocess.Popen({command!r}, shell=True)"
     script = Script(machine, code)
-    until(machine.history)
+    script.process.wait()
     script.resume()
     until(lambda: not machine.status()["leases"] and len(machine.history()) == 2)
     terms = [(line["share"], line.get("vram_bytes")) for line in machine.history()]

@@ -114,3 +114,10 @@ def test_an_incomplete_text_is_left_to_the_shell(machine, env, text):
 def test_a_container_that_picks_its_own_gpus_gets_a_warning(machine, env, gpus, warns):
     result = machine.run("run", "docker", "run", "--gpus", gpus, "image", env=env)
     assert result.stdout == "ran\n" and ("outside the lease" in result.stderr) == warns
+
+
+def test_a_list_with_such_a_line_is_refused_before_anything_runs(machine, tasks, env):
+    tasks.write("simjob", "tmux new -d train")
+    result = machine.run("batch", tasks.path, env=env)
+    assert result.returncode == 125 and "task 2" in result.stderr and "tmux" in result.stderr
+    assert machine.starts() == []

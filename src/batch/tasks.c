@@ -1,6 +1,7 @@
 #include "batch/tasks.h"
 
 #include "job/say.h"
+#include "job/servers.h"
 
 #include <inttypes.h>
 
@@ -30,11 +31,22 @@ static bool can_be_divided(struct batch *batch, const struct task *task)
     return true;
 }
 
+static bool stays_in_its_lease(const struct batch *batch, const struct task *task)
+{
+    struct gpulease_error error;
+    if (servers_check((char *[]){"sh", "-c", (char *)task_command(task), NULL}, &error) == 0)
+        return true;
+    complain("%s: task %d: %s", batch->source.name, task->number, error.message);
+    return false;
+}
+
 enum source_result batch_next_task(struct batch *batch, struct task *task)
 {
     enum source_result result;
     while ((result = source_next(&batch->source, task)) == SOURCE_COMMAND) {
         if ((batch->part.count > 1 || batch->options->uses_slurm) && !can_be_divided(batch, task))
+            return SOURCE_FAILED;
+        if (!stays_in_its_lease(batch, task))
             return SOURCE_FAILED;
         task->key = task_table_next_key(&batch->task_table, task->script);
         if ((task->number - 1) % batch->part.count != batch->part.index)

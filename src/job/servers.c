@@ -157,10 +157,14 @@ static void warn_if_container_picks_gpus(char *const *argv)
         asks |= text_starts_with(*word, "--gpus") || strstr(*word, "nvidia.com/gpu=");
         follows_lease |= strstr(*word, "UUIDS") || strstr(*word, "CUDA_VISIBLE_DEVICES");
     }
-    if (asks && !follows_lease)
-        say("the container may use GPUs outside the lease; hand it the leased ones with %s",
-            strstr(*argv, "podman") ? "--device nvidia.com/gpu=@UUIDS@"
-                                    : "--gpus '\"device=@UUIDS@\"'");
+    /* A list may have thousands of such lines. */
+    static bool has_warned;
+    if (!asks || follows_lease || has_warned)
+        return;
+    has_warned = true;
+    say("the container may use GPUs outside the lease; hand it the leased ones with %s",
+        strstr(*argv, "podman") ? "--device nvidia.com/gpu=@UUIDS@"
+                                : "--gpus '\"device=@UUIDS@\"'");
 }
 
 static bool refuse_if_client(char *const *argv, void *error)

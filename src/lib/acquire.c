@@ -65,6 +65,22 @@ static int release_if_failed(int result, struct gpulease **handle)
     return result;
 }
 
+/* If the lease that it joins ends just then, it must ask for what it wanted in the first place. */
+static int ask_to_use(const struct gpulease_request *request, struct lease_options options,
+                      uint64_t *use_key, struct lease **lease, struct gpulease_error *error)
+{
+    struct gpulease_request first = *request, second = *request;
+    *use_key = use_join_if_repeated(&first);
+    int result = lease_ask(&first, options, lease, error);
+    if (result < 0 || lease_grant(*lease)->parent)
+        return result;
+    use_join_if_repeated(&second);
+    if (memcmp(&first.terms, &second.terms, sizeof first.terms) == 0)
+        return result;
+    lease_end(*lease, NULL);
+    return lease_ask(&second, options, lease, error);
+}
+
 static int ask(const struct gpulease_request *request, enum lease_purpose purpose,
                struct gpulease **handle, struct gpulease_error *error)
 {
@@ -74,10 +90,11 @@ static int ask(const struct gpulease_request *request, enum lease_purpose purpos
     int result = acquire_prepare(request, purpose, &own, error);
     if (result < 0)
         return result;
-    uint64_t use_key = purpose == FOR_USE ? use_join_if_repeated(&own) : 0;
+    uint64_t use_key = 0;
     struct lease_options options = {purpose, handle_is_held_by_this_thread};
-    if ((result = lease_ask(&own, options, &lease, error)) < 0 ||
-        (result = handle_new(lease, purpose, handle, error)) < 0)
+    result = purpose == FOR_USE ? ask_to_use(&own, options, &use_key, &lease, error)
+                                : lease_ask(&own, options, &lease, error);
+    if (result < 0 || (result = handle_new(lease, purpose, handle, error)) < 0)
         return result;
     (*handle)->use_key = use_key;
     return release_if_failed(complete_grant(*handle, error), handle);
