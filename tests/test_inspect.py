@@ -81,6 +81,7 @@ def test_a_detached_batch_shows_its_progress(machine):
     assert facts(machine, batch)["tasks"] == "3 of 4 succeeded, 1 failed"
 
 
+@pytest.mark.unsanitized
 def test_in_a_crowd_only_the_one_record_is_read(machine):
     holder = machine.job(job_options=["--memory", "2G"])
     holder.wait_started()

@@ -154,6 +154,7 @@ def test_ctrl_c_ends_a_job_that_is_blocked_in_cuda(machine):
     assert machine.status()["leases"] == []
 
 
+@pytest.mark.unsanitized
 def test_a_crash_of_the_programs_own_is_still_a_crash(machine):
     script = worker(
         machine, "--idle", "0.2s", code="allocate(0, 1); pause('ready'); ctypes.string_at(8)"
