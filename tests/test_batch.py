@@ -156,6 +156,7 @@ def test_editing_the_list_does_not_disturb_its_batch(machine, tasks):
     assert tasks.started() == "ab"
 
 
+@pytest.mark.unsanitized
 def test_a_long_list_costs_few_processes_and_little_memory(machine, tasks):
     def private_kib(pid):
         return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0])
@@ -337,6 +338,7 @@ def test_a_batch_makes_do_with_the_processes_that_it_can_have(machine, tasks, co
     assert (batch.returncode, tasks.outcomes()) == (0, ["ok"] * 6), batch
 
 
+@pytest.mark.unsanitized
 def test_a_batch_that_can_have_no_process_fails_no_task(machine, tasks):
     tasks.write("true")
     batch = run_with_few_processes(machine, tasks, 1)

@@ -116,6 +116,18 @@ def test_the_peak_of_a_killed_holder_reaches_the_history(machine):
     assert machine.history()[0]["peak_bytes"] == 3 * GIB + CONTEXT_BYTES
 
 
+def test_a_job_outlives_a_record_that_is_cut_short(machine):
+    code = "allocate(0, 1); pause('there'); allocate(0, 1)()"
+    script = run(machine, code, "--vram", "4G", "--preemptible", "--time", "1h")
+    script.wait_for("there")
+    started_ms = lease(machine)["started_ms"]
+    until(lambda: machine.status()["now_ms"] > started_ms + 300)
+    (record,) = machine.state_dir.glob("v*/held/*")
+    record.write_bytes(b"")
+    until(lambda: machine.status()["leases"])
+    script.finish()
+
+
 def test_status_says_that_a_share_is_limited(machine):
     machine.job("--vram", "4G").wait_started()
     assert lease(machine)["limited"] is True

@@ -205,6 +205,7 @@ int allocations_handle(ioctl_function *kernel, int fd, unsigned long request, vo
 
 static int hooked_ioctl(int fd, unsigned long request, void *argument)
 {
+    budget_mend();
     /* A forked child shares the parent's slots, and may have inherited the mutex locked. */
     return getpid() == owner ? allocations_handle(next_ioctl, fd, request, argument)
                              : next_ioctl(fd, request, argument);

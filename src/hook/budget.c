@@ -56,6 +56,12 @@ struct account *budget_outermost(void)
                                                                  : NULL;
 }
 
+void budget_mend(void)
+{
+    for (int i = 0; i < account_count; i++)
+        usage_table_mend(&accounts[i].table);
+}
+
 int budget_find_gpu(const char *uuid)
 {
     const struct record_gpu *listed = record_find_gpu(&lease, uuid);

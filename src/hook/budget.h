@@ -17,6 +17,9 @@ struct account {
 /* Enters the process in the lease of this record. */
 void budget_open(const struct folder *folder, const struct record *record);
 
+/* As usage_table_mend. */
+void budget_mend(void);
+
 /* The GPU's place in the lease, or UNKNOWN. The calls below accept either. */
 int budget_find_gpu(const char *uuid);
 

@@ -126,6 +126,7 @@ static void come_back(void)
 /* Takes the next step, or sleeps until there is one. */
 static void follow_job(void)
 {
+    usage_table_mend(self.table);
     uint32_t wakeups = self.parking->wakeups;
     enum parking_state state = parking_state_of(parking_advance(self.table));
     bool is_leaving = state == JOB_IS_LOCKING || state == JOB_IS_SAVING || state == JOB_IS_PARKED;

@@ -2,7 +2,7 @@
 
 #include "driver/probe.h"
 #include "lease/held.h"
-#include "lease/usage.h"
+#include "lease/snapshot.h"
 #include "state/history_reader.h"
 
 #define SHORTEST_PAUSE_NS (100 * MILLISECOND)
@@ -73,7 +73,7 @@ static bool is_gpu_in_use(const struct snapshot *snapshot, int g, const struct h
         unlisted_bytes -= use->gpu == g ? MAX(use->bytes, 0) : 0;
     }
     /* In a container no process is listed, and only the memory shows. */
-    return unlisted_bytes > usage_allowance_bytes(snapshot->settings, &snapshot->gpus[g]);
+    return unlisted_bytes > snapshot->settings->unexplained_bytes;
 }
 
 static bool is_in_use(const struct node *node, uint64_t id)

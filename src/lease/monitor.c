@@ -228,6 +228,7 @@ struct monitor_report monitor_step(struct lease *lease)
           usage_table_open(&monitor->table, &lease->node.folder, lease->record.head.id)))
         return report;
 
+    usage_table_mend(&monitor->table);
     enum parking_state state = parking_state_of(parking_advance(&monitor->table));
     /* The owner may know that what stood in the way last time is gone. */
     if (is_asked && !monitor->serves_owner)
@@ -259,6 +260,8 @@ struct monitor_report monitor_step(struct lease *lease)
 int64_t monitor_ends_ns(const struct lease *lease)
 {
     int64_t ends_ns = lease->grant.ends_ns;
+    if (ends_ns != NEVER)
+        usage_table_mend(&lease->monitor.table);
     return ends_ns == NEVER || !lease->monitor.table.head
                ? ends_ns
                : ends_ns + parking_total_ns(parking_of(lease), now_ns());

@@ -48,6 +48,14 @@ bool usage_table_reopen(struct usage_table *table, int record_fd)
     return map_table(table, open_again(record_fd));
 }
 
+void usage_table_mend(const struct usage_table *table)
+{
+    struct stat status;
+    if (table->head && fstat(table->fd, &status) == 0 &&
+        status.st_size < SLOT_OFFSET(table->own_end))
+        posix_fallocate(table->fd, 0, SLOT_OFFSET(table->own_end));
+}
+
 void usage_table_close(struct usage_table *table)
 {
     if (!table->head)
@@ -103,6 +111,7 @@ struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu)
             continue;
         if (posix_fallocate(table->fd, SLOT_OFFSET(i), sizeof(struct usage_slot)) != 0)
             return NULL;
+        table->own_end = MAX(table->own_end, i + 1);
         table->slots[i] = (struct usage_slot){.gpu = gpu};
         uint32_t count = table->head->slot_count;
         while (count <= (uint32_t)i &&

@@ -82,6 +82,7 @@ struct usage_table {
     int fd;
     struct usage_head *head; /* NULL unless it is mapped */
     struct usage_slot *slots;
+    int own_end; /* one past the last slot that this process has taken */
 };
 
 /* Opens the lease's record again, for writing, and maps its table. */
@@ -89,6 +90,10 @@ bool usage_table_open(struct usage_table *table, const struct folder *folder, ui
 /* The same for a record that is open already, and may have been deleted. */
 bool usage_table_reopen(struct usage_table *table, int record_fd);
 void usage_table_close(struct usage_table *table);
+
+/* Call it before using a table after a pause. If its owner has cut the file short meanwhile, this
+ * makes it long enough again, since touching the table would otherwise raise SIGBUS. */
+void usage_table_mend(const struct usage_table *table);
 
 /* Returns NULL if the table or the disk is full. The slot is taken until the table is closed. */
 struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu);

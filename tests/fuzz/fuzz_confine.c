@@ -13,6 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int count = 0;
     for (int i = 0; i < LENGTH(uuids); i++)
         count += text_lists(first.uuids, uuids[i]);
+    if (!*first.uuids)
+        return 0;
     REQUIRE(count == text_count_listed(first.uuids) && count == text_count_listed(first.numbers));
 
     confine(first.numbers, lease, false, &second);

@@ -38,6 +38,10 @@ bool budget_charge(int gpu, int64_t bytes)
     return fits;
 }
 
+void budget_mend(void)
+{
+}
+
 void budget_note_peak(int gpu)
 {
     REQUIRE(gpu == 0);
