@@ -117,8 +117,7 @@ int change_check(const struct control *control, const struct change *change,
 static bool post(const struct control *control, const struct change *change)
 {
     /* By descriptor, since the record may be moving between the folders. */
-    auto_close int fd =
-        open(word_of("/proc/self/fd/%d", control->file.fd).text, O_RDWR | O_CLOEXEC);
+    auto_close int fd = reopen_file(control->file.fd);
     return fd >= 0 && (!change->time_ns || WRITE_FIELD(fd, time_ns, &change->time_ns)) &&
            (!change->has_priority || (WRITE_FIELD(fd, priority, &change->priority) &&
                                       WRITE_FIELD(fd, has_priority, &(uint8_t){true}))) &&

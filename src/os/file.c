@@ -31,6 +31,11 @@ int directory_list(int dir, int (*visit)(const char *name, void *context), void 
     return 0;
 }
 
+int reopen_file(int fd)
+{
+    return open(word_of("/proc/self/fd/%d", fd).text, O_RDWR | O_CLOEXEC);
+}
+
 bool write_at(int fd, const void *data, size_t size, off_t offset)
 {
     ssize_t written = TEMP_FAILURE_RETRY(pwrite(fd, data, size, offset));

@@ -37,15 +37,9 @@ bool usage_table_open(struct usage_table *table, const struct folder *folder, ui
            map_table(table, take_fd(&fd));
 }
 
-/* A description of its own, which shares no lock with the first. */
-static int open_again(int fd)
-{
-    return open(word_of("/proc/self/fd/%d", fd).text, O_RDWR | O_CLOEXEC);
-}
-
 bool usage_table_reopen(struct usage_table *table, int record_fd)
 {
-    return map_table(table, open_again(record_fd));
+    return map_table(table, reopen_file(record_fd));
 }
 
 void usage_table_mend(const struct usage_table *table)
@@ -99,7 +93,7 @@ bool usage_slot_is_attended(int fd, int slot)
 int usage_table_attend(const struct usage_table *table, const struct usage_slot *slot)
 {
     struct flock lock = lock_of((int)(slot - table->slots), LOCK_ATTENDED);
-    auto_close int fd = open_again(table->fd);
+    auto_close int fd = reopen_file(table->fd);
     return fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0 ? take_fd(&fd) : -1;
 }
 
