@@ -72,6 +72,7 @@ def test_the_c_library_parks_too(machine):
     client = machine.spawn("client", *words, stdin=subprocess.PIPE)
     until(lambda: "paused" in client.stdout)
     assert machine.job().finish() == 0
+    until(lambda: "is parked" in client.stderr)
     client.popen.stdin.close()
     assert client.wait() == 0 and "is parked" in client.stderr
 
