@@ -189,9 +189,9 @@ def test_a_child_of_use_that_its_owner_parked_resumes_once_the_parent_is_killed(
     until(machine.starts)
     park(machine)
     os.kill(script.process.pid, signal.SIGKILL)
-    until(lambda: not machine.status()["leases"])
-    successor = machine.job()
     until(lambda: "restoring" in machine.log.read_text())
+    successor = machine.job()
+    successor.wait_queued()
     script.resume()
     successor.wait_started()
 

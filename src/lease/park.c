@@ -4,8 +4,6 @@
 #include "lease/control.h"
 #include "lease/parkable.h"
 
-#include <sys/file.h>
-
 /* A keeper answers within a second, even where it cannot be woken. */
 #define LONGEST_SILENCE_NS (6 * SECOND)
 #define LOOK_US 2000
@@ -40,7 +38,7 @@ static int await_parking(const struct control *control, struct gpulease_error *e
         struct parking parking = usage_read_head(fd).parking;
         if (is_parked(&parking))
             return 0;
-        if (!status.st_nlink || flock(fd, LOCK_SH | LOCK_NB) == 0)
+        if (record_has_ended(fd))
             return fail(error, GPULEASE_INVALID, "%s has ended", id_text(control->id).text);
         if (!control_has(status.st_mode, CONTROL_PARK))
             return fail_to_park(control->id,

@@ -14,12 +14,13 @@ static bool is_left_to_waiter(const struct parking *parking, const struct folder
            !control_has(waiter.file.mode, CONTROL_CANCEL);
 }
 
-/* Once the record is gone, its owner has no way left to say `resume`. */
+/* Once the record has ended, as when the process that called use() dies and its children go on, the
+ * owner has no way left to say `resume`. */
 bool resumer_is_due(const struct usage_table *table)
 {
     struct stat status;
     return table->head->parking.is_wanted && fstat(table->fd, &status) == 0 &&
-           (!control_has(status.st_mode, CONTROL_PARK) || !status.st_nlink) &&
+           (!control_has(status.st_mode, CONTROL_PARK) || record_has_ended(table->fd)) &&
            !control_has(status.st_mode, CONTROL_CANCEL);
 }
 

@@ -149,6 +149,11 @@ enum record_state record_read(int dir, uint64_t id, struct record *record, struc
     return dead ? RECORD_JUNK : RECORD_UNREADABLE;
 }
 
+bool record_has_ended(int fd)
+{
+    return is_unlinked(fd) || (flock(fd, LOCK_SH | LOCK_NB) == 0 && flock(fd, LOCK_UN) == 0);
+}
+
 void record_repair(int fd, struct record *record)
 {
     struct record stored;

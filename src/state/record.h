@@ -103,6 +103,9 @@ struct record_file {
 enum record_state record_read(int dir, uint64_t id, struct record *record,
                               struct record_file *file);
 
+/* Whether the file has been removed, or nobody holds its lock. Not for the descriptor that does. */
+bool record_has_ended(int fd);
+
 /* For the owner: rewrites its own file if that has been damaged. */
 void record_repair(int fd, struct record *record);
 

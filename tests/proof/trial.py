@@ -302,6 +302,7 @@ def play(machine: Machine, story: Callable[[Trial], None], interface: str, blow:
         return trial.victim
     except AssertionError as fault:
         said = [actor.said for actor in trial.actors]
-        raise AssertionError(f"{blow}: {fault}; they said {said}") from None
+        status = trial.gpulease("status").stdout
+        raise AssertionError(f"{blow}: {fault}; they said {said}\n{status}") from None
     finally:
         trial.close()
