@@ -1,17 +1,10 @@
 /* The inside of a lease, for the files of this folder alone. */
 #pragma once
 
+#include "lease/deferral.h"
 #include "lease/node.h"
 #include "lease/resumer.h"
 #include "state/wake_fifo.h"
-
-#define MAX_DEFERRALS 8
-
-/* Another waiter whose turn it was, and since when. */
-struct deferral {
-    uint64_t id;
-    int64_t since_ns;
-};
 
 /* All zero until the lease may be parked. */
 struct monitor {
@@ -43,8 +36,7 @@ struct lease {
     int working_count; /* how many GPUs worked when its pool was found */
     struct deferral deferrals[MAX_DEFERRALS];
 
-    /* Wakeups are planned under the queue's lock and sent after it, or the woken would only block.
-     */
+    /* Planned, and not yet sent. */
     int wakeup_count;
     struct {
         uint64_t id;

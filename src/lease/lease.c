@@ -15,6 +15,7 @@
 #include "lease/pool.h"
 #include "lease/schedule.h"
 #include "lease/trouble.h"
+#include "lease/wakeups.h"
 
 #include <assert.h>
 #include <stddef.h>
@@ -188,7 +189,7 @@ static void leave(struct lease *lease, enum lease_state next)
     if (lease->fifo >= 0)
         wake_fifo_unlink(&lease->node.folder, lease->record.head.id);
     if (was_public && lease->state != LEASE_ENDED)
-        schedule_wake_successors(lease);
+        wakeups_send_to_successors(lease);
     close_fd(&lease->record_fd);
     mps_detach(&lease->mps_fd);
     lease_set_state(lease, next);
@@ -215,7 +216,7 @@ static int conclude(struct lease *lease, int result, struct gpulease_error *erro
         lease->options.is_accepted = true;
         outlook_publish(lease);
         set_timer(lease, lease->next_pass_ns);
-        schedule_send_wakeups(lease);
+        wakeups_send(lease);
     }
     return 0;
 }
@@ -335,7 +336,7 @@ int lease_poll(struct lease *lease, struct gpulease_error *error)
 
 void lease_settle(struct lease *lease)
 {
-    schedule_send_wakeups(lease);
+    wakeups_send(lease);
     if (lease->state != LEASE_HELD || lease->timer < 0)
         return;
     wake_fifo_unlink(&lease->node.folder, lease->record.head.id);
@@ -348,7 +349,7 @@ void lease_settle(struct lease *lease)
 void lease_stand_aside(struct lease *lease)
 {
     if (lease->status.polls)
-        schedule_wake_substitute(lease);
+        wakeups_send_to_substitute(lease);
     lease->status.polls = false;
 }
 
@@ -376,7 +377,7 @@ static void release(struct lease *lease, const struct outcome *outcome, enum lea
     bool was_held = lease->state == LEASE_HELD;
     if (is_unlinked(lease->node.folder.held))
         folder_open(&lease->node.folder, NULL);
-    schedule_send_wakeups(lease);
+    wakeups_send(lease);
     if (was_held && lease->options.purpose != FOR_ANOTHER)
         note_lingering_memory(lease, outcome ? outcome->kind : OUTCOME_EXITED);
     bool logs = was_held && outcome && !(lease->record.head.flags & RECORD_LOGGED);

@@ -7,8 +7,8 @@
 #include "lease/internal.h"
 #include "lease/measure.h"
 #include "lease/parkable.h"
-#include "lease/schedule.h"
 #include "lease/waiters.h"
+#include "lease/wakeups.h"
 #include "policy/explain.h"
 
 #define SETTINGS_LAST_NS (5 * SECOND)

@@ -5,20 +5,13 @@
 #include "lease/internal.h"
 #include "lease/outlook.h"
 #include "lease/pool.h"
-#include "lease/stopped.h"
 #include "lease/trouble.h"
 #include "lease/waiters.h"
+#include "lease/wakeups.h"
 #include "policy/explain.h"
 #include "policy/fit.h"
 
-#define WATCH_NS (250 * MILLISECOND)
-#define STOPPED_COST_NS (50 * MILLISECOND / 1000)
-/* In a queue no longer than this, every waiter's timer runs out soon. */
-#define SHORT_QUEUE 16
-#define LONGEST_DEFERRAL_NS (2 * SECOND)
 #define MOST_ROUNDS 8
-/* A waiter that was woken so recently is most likely only waiting for a CPU. */
-#define JUST_WOKEN_NS (20 * MILLISECOND)
 
 struct pass {
     struct lease *lease;
@@ -28,95 +21,6 @@ struct pass {
     /* Why the round that has just ended must be repeated, if it must. */
     enum reading_need need;
 };
-
-static const struct deferral *find_deferral(const struct lease *lease, uint64_t id)
-{
-    for (int i = 0; i < MAX_DEFERRALS; i++)
-        if (lease->deferrals[i].id == id)
-            return &lease->deferrals[i];
-    return NULL;
-}
-
-/* A waiter in another container can be awake and yet see a GPU as busy that is free to us, and so
- * never take its turn. After two seconds of that its class is left out. Returns whether one was. */
-static bool skip_overdue(const struct lease *lease, struct snapshot *snapshot,
-                         const struct queue_entry *self, struct deferral *next)
-{
-    bool found = false;
-    for (int i = 0; i < snapshot->world.waiter_count; i++) {
-        struct queue_entry *entry = snapshot_waiter(snapshot, i);
-        if (entry == self || entry->waiter.verdict.kind != VERDICT_START)
-            continue;
-        const struct deferral *known = find_deferral(lease, entry->head.id);
-        struct deferral deferral = known ? *known : (struct deferral){entry->head.id, now_ns()};
-        int at = 0;
-        while (at < MAX_DEFERRALS && next[at].id && next[at].id != deferral.id)
-            at++;
-        if (at < MAX_DEFERRALS)
-            next[at] = deferral;
-        if (now_ns() - deferral.since_ns > LONGEST_DEFERRAL_NS &&
-            entry->waiter.request_class != self->waiter.request_class) {
-            waiters_skip_class(snapshot, entry);
-            found = true;
-        }
-    }
-    return found;
-}
-
-static void plan_wakeup(struct lease *lease, uint64_t id, enum wakeup kind)
-{
-    if (id && lease->wakeup_count < LENGTH(lease->wakeups)) {
-        lease->wakeups[lease->wakeup_count].id = id;
-        lease->wakeups[lease->wakeup_count++].kind = kind;
-    }
-}
-
-/* Whether no other waiter of its user goes on waiting ahead of it. The rules have sorted them. */
-static bool is_users_first(const struct world *world, const struct waiter *waiter)
-{
-    for (int i = 0; i < world->waiter_count && world->waiters[i] != waiter; i++) {
-        const struct waiter *other = world->waiters[i];
-        if (other->uid == waiter->uid && !other->unresponsive &&
-            other->verdict.kind != VERDICT_START)
-            return false;
-    }
-    return true;
-}
-
-/* Whoever leaves the queue tells the new front to start polling. A release that wakes a waiter
- * leaves this to that waiter, or the two would compete for a CPU during the hand-off. */
-static void plan_wakeups(const struct pass *pass, const struct snapshot *snapshot,
-                         const struct queue_entry *self)
-{
-    struct lease *lease = pass->lease;
-    uid_t uid = geteuid();
-    bool tells_front = !self || lease->state == LEASE_HELD;
-    for (int i = 0; i < snapshot->world.waiter_count; i++) {
-        const struct queue_entry *entry = snapshot_waiter(snapshot, i);
-        if (entry == self || entry->waiter.verdict.kind != VERDICT_START)
-            continue;
-        tells_front &= self != NULL;
-        /* Two waiters who each think it is the other's turn must not wake each other for ever. */
-        if (!self || pass->trigger != TRIGGER_WAKEUP || !find_deferral(lease, entry->head.id))
-            plan_wakeup(lease, entry->head.id, WAKEUP_SCHEDULE);
-    }
-    for (int i = 0; i < snapshot->world.waiter_count; i++) {
-        const struct queue_entry *entry = snapshot_waiter(snapshot, i);
-        const struct verdict *verdict = &entry->waiter.verdict;
-        bool is_front =
-            verdict->polls || (entry->waiter.uid == uid && verdict->kind == VERDICT_WAIT &&
-                               is_users_first(&snapshot->world, &entry->waiter));
-        if (entry != self && is_front && (tells_front || verdict->kind == VERDICT_RESERVE))
-            plan_wakeup(lease, entry->head.id, WAKEUP_POLL);
-    }
-}
-
-void schedule_send_wakeups(struct lease *lease)
-{
-    for (int i = 0; i < lease->wakeup_count; i++)
-        wake_fifo_send(&lease->node.folder, lease->wakeups[i].id, lease->wakeups[i].kind);
-    lease->wakeup_count = 0;
-}
 
 static struct evidence gather_evidence(const struct pass *pass, const struct snapshot *snapshot,
                                        gpuset gpus)
@@ -162,30 +66,6 @@ static bool waits_for_sibling(const struct snapshot *snapshot, const struct wait
     return false;
 }
 
-/* Each user's first waiter and the last of all watch the front, which may be stopped. */
-static bool should_watch(const struct lease *lease, const struct snapshot *snapshot,
-                         const struct waiter *self, int place)
-{
-    /* Read through the index, a waiter far back has few known to be ahead of it. */
-    bool is_near = !snapshot->queue_file.summaries || waiters_is_front(snapshot, self);
-    return self->verdict.polls || self->verdict.kind == VERDICT_START ||
-           (lease->deferrals[0].id && self->verdict.behind < 2 && is_near) ||
-           is_users_first(&snapshot->world, self) || place == snapshot->queue_file.count - 1;
-}
-
-/* For the rest a timed pass is only insurance against a lost wakeup. Those of all waiters add up,
- * so the further back it is and the more records a pass reads, the longer it sleeps. */
-static int64_t choose_pause_ns(const struct lease *lease, const struct snapshot *snapshot,
-                               const struct verdict *verdict, int place)
-{
-    if (lease->watches)
-        return (verdict->polls || verdict->kind == VERDICT_START ? POLL_NS : WATCH_NS) +
-               snapshot->stopped_count * STOPPED_COST_NS;
-    int64_t step_ns = (20 + snapshot->queue_count + snapshot->held_count) * MILLISECOND;
-    bool has_unread_ahead = verdict->behind || snapshot->queue_file.summaries;
-    return MIN(SECOND + step_ns * (has_unread_ahead ? place : verdict->turn), MINUTE);
-}
-
 static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const struct waiter *self,
                         struct gpulease_error *error)
 {
@@ -218,12 +98,7 @@ static int keep_waiting(struct lease *lease, struct snapshot *snapshot, const st
     int place, result = claim_enqueue(lease, snapshot, &place, error);
     if (result < 0)
         return result;
-    /* The next in its class must look soon too, or nobody would notice if this one were stopped. */
-    if (verdict->polls && !status->polls)
-        plan_wakeup(lease, waiters_next_in_class(snapshot, place), WAKEUP_POLL);
-    status->polls = verdict->polls;
-    lease->watches = should_watch(lease, snapshot, self, place);
-    lease->next_pass_ns = now_ns() + choose_pause_ns(lease, snapshot, verdict, place);
+    wakeups_plan_own(lease, snapshot, self, place);
     return 0;
 }
 
@@ -244,7 +119,8 @@ static int decide(const struct pass *pass, struct snapshot *snapshot, struct que
     (*self)->waiter.is_held_back = (*self)->waiter.unresponsive = lease->is_held_back;
     do
         result = waiters_decide(snapshot, *self, error);
-    while (result == 0 && !snapshot->is_stale && skip_overdue(lease, snapshot, *self, deferrals));
+    while (result == 0 && !snapshot->is_stale &&
+           deferral_skip_overdue(lease, snapshot, *self, deferrals));
     return result;
 }
 
@@ -301,7 +177,7 @@ static int run_round(struct pass *pass, bool is_last, struct gpulease_error *err
         return result;
 
     pass->need = NEEDS_NOTHING;
-    plan_wakeups(pass, &snapshot, self);
+    wakeups_plan(lease, &snapshot, self, pass->trigger);
     memcpy(lease->deferrals, deferrals, sizeof deferrals);
     return lease->state == LEASE_HELD ? 0 : keep_waiting(lease, &snapshot, &self->waiter, error);
 }
@@ -347,59 +223,4 @@ int schedule_run(struct lease *lease, enum trigger trigger, enum freshness fresh
             return result;
         }
     }
-}
-
-static void plan_for_others(struct lease *lease, struct snapshot *snapshot)
-{
-    if (snapshot_load(snapshot, lease->record.head.parent, NULL) == 0 &&
-        waiters_decide(snapshot, NULL, NULL) == 0)
-        plan_wakeups(&(struct pass){.lease = lease}, snapshot, NULL);
-}
-
-/* Returns true if it has chosen `front` without the rules, and it matters whether that is stopped.
- */
-static bool plan_successors(struct lease *lease, struct record_head *front)
-{
-    const struct record_head *head = &lease->record.head;
-    auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .is_stale = true};
-    if (snapshot_open(&snapshot, NULL) < 0)
-        return false;
-    queue_file_remove(&snapshot.queue_file, ticket_of(head->id, head->request_class));
-    if (!queue_file_has_waiters(&snapshot.queue_file)) {
-        waiters_sweep_ticketless(&snapshot);
-        return false;
-    }
-    /* With one class there is nobody else to choose, and that waiter's own pass does the rest. */
-    int64_t unread_ns = waiters_sole_front(&snapshot, front)
-                            ? wake_fifo_unread_ns(&lease->node.folder, front->id)
-                            : UNKNOWN;
-    if (unread_ns != UNKNOWN && unread_ns < JUST_WOKEN_NS) {
-        plan_wakeup(lease, front->id, WAKEUP_SCHEDULE);
-        int place =
-            queue_file_find(&snapshot.queue_file, ticket_of(front->id, front->request_class));
-        return unread_ns || snapshot.queue_file.count - place > SHORT_QUEUE;
-    }
-    plan_for_others(lease, &snapshot);
-    return false;
-}
-
-void schedule_wake_successors(struct lease *lease)
-{
-    struct record_head front;
-    bool is_unchecked = plan_successors(lease, &front);
-    schedule_send_wakeups(lease);
-    /* After the wakeup, so that a hand-off does not wait for /proc. */
-    if (is_unchecked && stopped_in_proc(&front))
-        schedule_wake_substitute(lease);
-}
-
-void schedule_wake_substitute(struct lease *lease)
-{
-    {
-        auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .is_stale = true,
-                                                  .checks_pollers = true};
-        if (snapshot_open(&snapshot, NULL) == 0)
-            plan_for_others(lease, &snapshot);
-    }
-    schedule_send_wakeups(lease);
 }
