@@ -278,7 +278,7 @@ def test_cancelling_the_request_ends_all(machine):
 
 
 def test_a_stopped_rank_does_not_keep_the_gpus(machine):
-    holder, ranks = queue_ranks(machine, "--arrival", "2s")
+    holder, ranks = queue_ranks(machine, "--arrival", "5s")
     until(lambda: machine.status()["queue"])
     ranks[2].signal_group(signal.SIGSTOP)
     holder.finish()
