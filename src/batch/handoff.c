@@ -1,9 +1,7 @@
 #include "batch/handoff.h"
 
-#include "base/units.h"
 #include "detach/detach.h"
 #include "job/say.h"
-#include "os/file.h"
 
 static int add_tasks(struct batch *batch, const char *run, struct arguments *arguments)
 {

@@ -1,7 +1,6 @@
 #include "batch/own_job.h"
 
 #include "detach/store.h"
-#include "os/file.h"
 
 static struct stored_job job = {.fd = -1};
 static int progress_fd = -1;

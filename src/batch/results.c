@@ -1,6 +1,5 @@
 #include "batch/results.h"
 
-#include "base/clock.h"
 #include "base/json.h"
 #include "job/say.h"
 #include "os/file.h"

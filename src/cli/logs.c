@@ -5,7 +5,6 @@
 #include "detach/store_list.h"
 #include "job/say.h"
 #include "os/child.h"
-#include "os/file.h"
 #include "os/loop.h"
 
 #include <sys/inotify.h>

@@ -3,8 +3,6 @@
 #include "detach/id_lookup.h"
 #include "detach/store_list.h"
 #include "job/say.h"
-#include "lease/control.h"
-#include "lease/lease.h"
 #include "os/lock_holders.h"
 
 /* A keeper that listens has ended most jobs by then, which spares a search of /proc. */

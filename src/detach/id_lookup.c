@@ -1,8 +1,6 @@
 #include "detach/id_lookup.h"
 
-#include "base/units.h"
 #include "detach/store.h"
-#include "lease/control.h"
 #include "state/history_reader.h"
 #include "state/queue_file.h"
 
@@ -89,8 +87,10 @@ int id_lookup(const char *name, unsigned scopes, uint64_t *id, struct gpulease_e
 {
     if ((*id = id_parse(name)))
         return 0;
-    struct word copy = word_of("%s", name);
-    const char *start = text_trim(copy.text);
+    auto_free char *copy = strdup(name);
+    if (!copy)
+        return fail_memory(error);
+    const char *start = text_trim(copy);
     int missing = ID_LENGTH - (int)strlen(start);
     /* Filled up with a digit other than 0, any start of an id is an id. */
     uint64_t filled =

@@ -1,8 +1,5 @@
 #include "detach/store_list.h"
 
-#include "base/clock.h"
-#include "os/file.h"
-
 #include <sys/file.h>
 
 #define ORDER_LINE_SIZE 9 /* an id and a newline */

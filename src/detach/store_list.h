@@ -1,7 +1,6 @@
 /* Listing the store. */
 #pragma once
 
-#include "base/json.h"
 #include "detach/store.h"
 
 /* Oldest first, with their files closed. The caller frees `jobs`. */

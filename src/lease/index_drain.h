@@ -2,7 +2,8 @@
  * The name has the number of cards too, since a container with fewer counts them differently. */
 #pragma once
 
-#include "state/drain.h"
+#include "policy/gpu.h"
+#include "state/folder.h"
 
 /* What the calls of state/drain.h take in place of a UUID. */
 struct word index_drain_name(const struct machine *machine, int g);

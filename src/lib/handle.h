@@ -1,7 +1,6 @@
 /* What a program has in hand: a lease, and what holding it means for a process with no keeper. */
 #pragma once
 
-#include "lease/lease.h"
 #include "lib/time_limit.h"
 
 #include <pthread.h>

@@ -1,6 +1,5 @@
 #include "state/folder.h"
 
-#include "base/clock.h"
 #include "base/units.h"
 #include "os/proc.h"
 

@@ -1,6 +1,5 @@
 #include "state/wake_fifo.h"
 
-#include "base/clock.h"
 #include "base/units.h"
 
 #include <sys/ioctl.h>

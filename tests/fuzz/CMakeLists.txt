@@ -7,7 +7,8 @@ if(NOT GPULEASE_SANITIZE MATCHES fuzzer)
   return()
 endif()
 
-set(readers hook/allocations.c hook/restoring.c hook/gate.c hook/activity.c batch/effects.c batch/list.c batch/outline.c batch/script.c batch/words.c)
+set(readers hook/allocations.c hook/restoring.c hook/gate.c hook/activity.c job/servers.c job/unwrap.c
+            batch/effects.c batch/grid.c batch/list.c batch/outline.c batch/script.c batch/words.c)
 list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzzed STATIC ${readers})
 target_link_libraries(fuzzed PRIVATE gpulease_objects PUBLIC deps_static)

@@ -1,8 +1,15 @@
 /* The input damages a few good records, whose checksums are then put right. Those that pass the
- * check go through the rules, which must stay sane whatever they say. */
+ * check go through the rules, which must stay sane whatever they say. The input also stands for
+ * what follows a record in its file: a waiter's reason, a change from `set`, and a usage table. */
 #include "fuzz.h"
+#include "lease/change.h"
+#include "lease/describe.h"
+#include "lease/outlook.h"
+#include "lease/parkable.h"
+#include "os/file.h"
 #include "policy/explain.h"
-#include "state/record.h"
+
+#include <sys/mman.h>
 
 #define RECORDS 4
 #define GPUS 4
@@ -80,6 +87,45 @@ static void check_verdicts(const struct world *world)
     }
 }
 
+/* A file that is all zeros but for the input. Its lock makes every slot of the table count. */
+static int file_with(const uint8_t *data, size_t size, off_t offset)
+{
+    static int fd = -1;
+    if (fd < 0) {
+        fd = memfd_create("record", 0);
+        REQUIRE(fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0);
+    }
+    REQUIRE(ftruncate(fd, 0) == 0 && write_at(fd, data, size, MAX(offset, 0)) &&
+            ftruncate(fd, 2L * USAGE_OFFSET) == 0);
+    return fd;
+}
+
+static void check_reason(const struct record *record, const uint8_t *data, size_t size)
+{
+    struct wait_status status = {.starts_by_ns = NEVER};
+    const char *end = (const char *)&record->gpus[record->head.gpu_count];
+    outlook_read(file_with(data, size, end - (const char *)record), &record->head, &status);
+    REQUIRE(is_clean(status.reason) && status.starts_by_ns > 0);
+}
+
+static void check_change(struct record record, const uint8_t *data, size_t size)
+{
+    change_foresee(file_with(data, size, USAGE_OFFSET - (off_t)size), &record.head);
+    REQUIRE(is_clean(record.head.label) && record_limit_ns(&record.head) >= 0);
+}
+
+static void check_usage(struct record_head head, const uint8_t *data, size_t size)
+{
+    struct usage_summary usage = usage_summarize(file_with(data, size, USAGE_OFFSET));
+    REQUIRE(usage.bytes >= 0 && usage.head.peak_bytes >= 0 && usage.head.promise_bytes >= 0);
+    REQUIRE(usage.head.slot_count <= MAX_USAGE_SLOTS && usage.contexts <= MAX_USAGE_SLOTS);
+    head.flags |= RECORD_HAS_HOOK;
+    REQUIRE(parkable_yielding(&head, &usage.head).bytes >= 0);
+    auto_json json_t *object = json_object();
+    describe_parking(object, &head, "", &usage, false);
+    REQUIRE(field_number(object, "parked_ms") >= 0);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct record records[RECORDS];
@@ -105,6 +151,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             continue;
         REQUIRE(is_clean(record->head.label) && is_clean(record->head.note));
         enter(&world, &waiters[i], record, (uid_t)i / 2);
+        if (i > 0)
+            continue;
+        check_reason(record, data, size);
+        check_change(*record, data, size);
+        check_usage(record->head, data, size);
     }
     REQUIRE(rules_decide(&world, NULL) == 0);
     check_verdicts(&world);

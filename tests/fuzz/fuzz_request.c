@@ -1,6 +1,7 @@
-/* Whatever options are accepted, a line each, make a record that others accept too. */
+/* Whatever options are accepted, a line each, make a record that others accept too. Those that
+ * `set` accepts mean the same to it. */
 #include "fuzz.h"
-#include "state/record.h"
+#include "lease/change.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -13,6 +14,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         struct terms before = request.terms;
         if (!succeeded(gpulease_request_set(&request, name, value, &error), &error))
             REQUIRE(memcmp(&before, &request.terms, sizeof before) == 0);
+        struct change change = {0};
+        succeeded(change_set(&change, name, name, value, &error), &error);
+        struct gpulease_request changed = request;
+        change_apply(&change, &changed);
+        REQUIRE(changed.time_ns == request.time_ns && strcmp(changed.label, request.label) == 0 &&
+                changed.terms.priority == request.terms.priority);
     }
     REQUIRE(request.terms.share || !(terms_have_promise(&request.terms) || request.terms.mps));
     REQUIRE(request.wait_ns >= 0 && request.time_ns > 0);

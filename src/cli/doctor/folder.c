@@ -1,9 +1,7 @@
 #include "cli/doctor/folder.h"
 
-#include "base/units.h"
 #include "lease/usage.h"
 #include "os/mount.h"
-#include "state/queue_file.h"
 
 #include <libgen.h>
 #include <sys/statvfs.h>

@@ -1,7 +1,6 @@
 /* The fields of the JSON, as the tables show them. */
 #pragma once
 
-#include "base/clock.h"
 #include "base/json.h"
 #include "policy/gpu.h"
 
