@@ -1,4 +1,4 @@
-"""`status ID` and `set` beside many leases and waiters. The times are printed, not asserted."""
+"""`status ID`, `set`, `park` and `resume` in a crowd. The times are printed, not asserted."""
 
 import json
 import statistics
@@ -25,13 +25,21 @@ TIMER = """
         "change(time)": lambda job, n: gpulease.change(job, time=f"{n + 1}h"),
     }
     times = {}
+    def timed(name, work, *arguments):
+        time.sleep(PAUSE_S)
+        began_s = time.monotonic()
+        work(*arguments)
+        times.setdefault(name, []).append(time.monotonic() - began_s)
     for name, work in works.items():
         for kind, job in JOBS.items():
             for n in range(9):
-                time.sleep(PAUSE_S)
-                began_s = time.monotonic()
-                work(job, n)
-                times.setdefault(f"{name}, {kind}", []).append(time.monotonic() - began_s)
+                timed(f"{name}, {kind}", work, job, n)
+    for kind, job in JOBS.items():
+        for n in range(9):
+            timed(f"park, {kind}", command, "park", "-q", job)
+            timed(f"resume, {kind}", command, "resume", "-q", job)
+            while gpulease.status(job)["state"] not in ("running", "queued"):
+                time.sleep(0.01)
     print(json.dumps(times))
 """
 
@@ -45,11 +53,16 @@ def measure(machine, jobs):
 
 
 def test_one_job_is_shown_and_changed_in_a_crowd(machine):
-    jobs = {kind: submit(machine, "--on=0", "sleep", 3600) for kind in ("running", "waiting")}
+    submit(machine, "--on=0", "sleep", 3600)
+    # Nobody else wants GPU 15, so the job gets it back each time that it is resumed.
+    jobs = {
+        kind: submit(machine, f"--on={gpu}", "sleep", 3600)
+        for kind, gpu in [("running", 15), ("waiting", 0)]
+    }
     alone = measure(machine, jobs)
     waiters, leases = sized((300, 100), (10_000, 1000))
     gather(machine, "pass", waiters, "--on=0")
-    gather(machine, "stay", leases, "--vram=1G", "--on=1-15")
+    gather(machine, "stay", leases, "--vram=900M", "--on=1-14")
     for name, crowded_ms in measure(machine, jobs).items():
         print(f"\n  {name}: {alone[name]:.2f} ms alone, {crowded_ms:.2f} ms in the crowd", end="")
     for job in jobs.values():
