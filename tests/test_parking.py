@@ -1,6 +1,7 @@
 """A job leaves its GPU for a waiter or at its owner's word, and later carries on."""
 
 import json
+import re
 import signal
 import subprocess
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from rig import ALICE, BOB, GIB, until
-from rig.detached import submit
+from rig.detached import inspect, states, submit
 from rig.kernel import Kernel
 from rig.parking import WORKER, await_state, lease_of, park, worker
 from rig.python import Script
@@ -65,6 +66,29 @@ def test_a_preemptible_job_gives_way_and_comes_back(machine, how):
     until(lambda: "has resumed" in script.process.stderr)
     assert "it is preemptible" in script.process.stderr
     script.finish()
+
+
+def test_logs_lists_a_parked_job_as_parked(machine):
+    job = submit(machine, "--label", "worker", "sleep", 600)
+    until(lambda: states(machine)[job] == "running")
+    park(machine)
+    assert states(machine) == {job: "parked"}
+    assert machine.run("logs").stdout.splitlines()[1].split()[:2] == [job, "parked"]
+    machine.run("resume", job)
+    until(lambda: states(machine)[job] == "running")
+
+
+def test_status_shows_that_it_is_the_parked_job_that_waits(machine):
+    worker(machine)
+    job = park(machine)
+    machine.job().wait_started()
+    machine.run("resume", job)
+    (resumer,) = until(lambda: machine.status()["queue"])
+    shown = machine.run("status").stdout
+    assert resumer["id"] not in shown
+    assert re.search(rf"^{job} .* to resume: GPU 0 leased", shown, re.MULTILINE), shown
+    one = inspect(machine, job)
+    assert one["state"] == "parked" and one["reason"].startswith("to resume: GPU 0 leased")
 
 
 def test_the_c_library_parks_too(machine):

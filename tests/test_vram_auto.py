@@ -1,5 +1,6 @@
 """--vram auto: a share whose promise follows the job."""
 
+import re
 import sys
 
 import pytest
@@ -58,6 +59,9 @@ def test_it_waits_for_a_neighbours_promise_and_nothing_new_gets_in(machine):
     neighbour.wait_started()
     script = start(machine, "allocate(0, 40); print('grown')")
     assert until(lambda: machine.status()["queue"])[0]["extends"] == lease_of(machine)["id"]
+    job, shown = lease_of(machine)["id"], machine.run("status").stdout
+    assert re.search(rf"^{job} .* GiB more .* to grow: ", shown, re.MULTILINE), shown
+    assert "waits     to grow: " in machine.run("status", job).stdout
     assert machine.run("run", "--wait", 1.5, "--vram", "1G", "true").returncode == 75
     neighbour.finish()
     assert script.finish() == ["grown"]

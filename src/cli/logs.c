@@ -6,6 +6,7 @@
 #include "job/say.h"
 #include "os/child.h"
 #include "os/loop.h"
+#include "state/parking.h"
 
 #include <sys/inotify.h>
 
@@ -74,17 +75,34 @@ static int follow_latest(const struct store *store)
     return show(store, id.text, true);
 }
 
-static void print_table(const struct job_list *list)
+/* Only a job's lease knows that it is parked, or on its way there or back. */
+static void put_parking_states(json_t *jobs)
+{
+    auto_folder struct folder folder = FOLDER_CLOSED;
+    for_each_element(job, jobs) {
+        if (!field_is(job, "state", job_state_names[JOB_RUNNING]) ||
+            (folder.held < 0 && folder_open(&folder, NULL) < 0))
+            continue;
+        auto_control struct control control =
+            control_open(&folder, id_parse(field_text(job, "id")));
+        uint32_t phase = usage_read_head(control.file.fd).parking.phase;
+        json_put(job, "state", json_string(parking_state_names[parking_state_of(phase)]));
+    }
+}
+
+/* Oldest first, so that the latest job is next to the prompt. */
+static void print_table(const json_t *jobs)
 {
     struct screen screen = screen_of_stdout();
     struct table table = {{{"ID"}, {"STATE"}, {"STATUS"}, {"SUBMITTED"}, {"LABEL"}},
                           .shows_empty = true};
-    for (const struct stored_job *job = list->jobs; job < list->jobs + list->count; job++) {
-        table_text(&table, PLAIN, id_text(job->id).text);
-        table_text(&table, PLAIN, job_state_names[job->state]);
-        table_text(&table, PLAIN, job->status == UNKNOWN ? "-" : word_of("%d", job->status).text);
-        table_text(&table, PLAIN, date_text(job->submitted_us / 1000).text);
-        table_text(&table, PLAIN, job->label);
+    for (size_t i = json_array_size(jobs); i--;) {
+        const json_t *job = json_array_get(jobs, i);
+        table_text(&table, PLAIN, field_text(job, "id"));
+        table_text(&table, PLAIN, field_text(job, "state"));
+        table_text(&table, PLAIN, field_number_text(job, "status").text);
+        table_text(&table, PLAIN, date_text(field_number(job, "submitted_ms")).text);
+        table_text(&table, PLAIN, field_text(job, "label"));
     }
     table_finish(&table, &screen, "");
 }
@@ -93,13 +111,10 @@ static int list_jobs(const struct store *store, bool as_json)
 {
     struct job_list list = {0};
     store_list_all(store, &list);
-    if (as_json) {
-        auto_json json_t *array = job_list_describe(&list);
-        print_json(array);
-    } else {
-        print_table(&list);
-    }
+    auto_json json_t *jobs = job_list_describe(&list);
     free(list.jobs);
+    put_parking_states(jobs);
+    (as_json ? print_json : print_table)(jobs);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "lease/change.h"
 #include "lease/crowd.h"
+#include "lease/measure.h"
 #include "lease/outlook.h"
 #include "lease/parkable.h"
 #include "lease/status.h"
@@ -25,7 +26,7 @@ void describe_options(json_t *object, const struct gpulease_request *request)
         put_option("gpus", terms->least ? word_of("%d", terms->least).text : "all", options);
     json_put(object, "request", options);
     json_put(object, "share", json_boolean(terms->share));
-    json_put(object, "vram_bytes", json_known(terms->vram_bytes ? terms->vram_bytes : UNKNOWN));
+    json_put(object, "vram_bytes", json_bytes(terms->vram_bytes));
     json_put(object, "priority", json_integer(terms->priority));
     json_put(object, "time_ms",
              json_known(request->time_ns == NEVER ? UNKNOWN : request->time_ns / MILLISECOND));
@@ -42,20 +43,24 @@ static void put_request(json_t *object, const struct record *record)
     request.preemptible = head->flags & RECORD_PREEMPTIBLE;
     request.time_ns = record_limit_ns(head);
     describe_options(object, &request);
-    int64_t promise_bytes =
-        terms_promise(&head->terms, &(struct gpu){.usable_bytes = record->gpus[0].usable_bytes});
-    json_put(object, "vram_bytes", json_known(promise_bytes ? promise_bytes : UNKNOWN));
+    struct gpu first = {.usable_bytes = record->gpus[0].usable_bytes};
+    json_put(object, "vram_bytes", json_bytes(terms_promise(&head->terms, &first)));
 }
 
-/* Where the whole status is cheap it is used, since it is fresher and follows nested leases too. */
-static bool copy_from_status(json_t *object, const char *list, const char *keys)
+const char *describe_job_of(const json_t *entry)
 {
-    auto_json json_t *status = NULL;
+    const char *resumed = field_text(entry, "resumes"), *extended = field_text(entry, "extends");
+    return *resumed ? resumed : *extended ? extended : field_text(entry, "id");
+}
+
+/* Copies fields from the job's entry in one of the lists. Returns whether it has one. */
+static bool copy_fields(json_t *object, const json_t *status, const char *list, const char *keys)
+{
     const char *key;
     json_t *value;
-    status_describe(&status, NULL);
     for_each_element(entry, json_object_get(status, list)) {
-        if (!field_is(entry, "id", field_text(object, "id")))
+        if (!field_is(object, "id", field_text(entry, "id")) &&
+            !field_is(object, "id", describe_job_of(entry)))
             continue;
         json_object_foreach(entry, key, value)
             if (text_lists(keys, key))
@@ -65,16 +70,24 @@ static bool copy_from_status(json_t *object, const char *list, const char *keys)
     return false;
 }
 
+static void copy_reason(json_t *object, const json_t *status)
+{
+    if (copy_fields(object, status, "queue", "reason,starts_by_ms"))
+        json_put(object, "reason_ms", json_moment(now_ns()));
+}
+
+/* Where the whole status is cheap it is used, since it is fresher than what a waiter publishes. */
 static void put_wait(json_t *object, const struct node *node, const struct control *control)
 {
-    struct wait_status status = {.starts_by_ns = NEVER};
-    bool has_published = outlook_read(control->file.fd, &control->head, &status);
-    json_put(object, "reason", json_text(status.reason));
-    json_put(object, "starts_by_ms", json_moment(status.starts_by_ns));
-    bool is_fresh = !(has_published && crowd_is_large(&node->folder)) &&
-                    copy_from_status(object, "queue", "reason,starts_by_ms");
-    json_put(object, "reason_ms",
-             json_integer(is_fresh ? epoch_ms(now_ns()) : control->file.last_seen_ms));
+    struct wait_status published = {.starts_by_ns = NEVER};
+    auto_json json_t *status = NULL;
+    if (!outlook_read(control->file.fd, &control->head, &published) ||
+        !crowd_is_large(&node->folder))
+        status_describe(&status, NULL);
+    json_put(object, "reason", json_text(published.reason));
+    json_put(object, "starts_by_ms", json_moment(published.starts_by_ns));
+    json_put(object, "reason_ms", json_integer(control->file.last_seen_ms));
+    copy_reason(object, status);
 }
 
 /* The most that the lease's process and its descendants have on one of its GPUs. */
@@ -83,18 +96,8 @@ static int64_t measure_bytes(struct node *node, const struct record *record, uid
     if (!record_is_local(&record->head) || record->head.flags & RECORD_IS_HOLD ||
         (!reading_is_within(node->reading, OLDEST_READING_NS) && node_read(node, false, NULL) < 0))
         return UNKNOWN;
-    int64_t bytes[MAX_GPUS] = {0}, most_bytes = 0;
-    for (int u = 0; u < node->reading->use_count; u++) {
-        const struct use *use = &reading_uses(node->reading)[u];
-        if (!reading_descends(node->reading, use->process, record->head.pid, uid) ||
-            !record_find_gpu(record, node->reading->gpus[use->gpu].uuid))
-            continue;
-        if (use->bytes == UNKNOWN)
-            return UNKNOWN;
-        bytes[use->gpu] += use->bytes;
-        most_bytes = MAX(most_bytes, bytes[use->gpu]);
-    }
-    return most_bytes;
+    struct measurement seen = measure_descendants(node->reading, record, &record->head.terms, uid);
+    return seen.has_unknown ? UNKNOWN : seen.bytes;
 }
 
 void describe_parking(json_t *object, const struct record_head *head, const char *uuid,
@@ -126,11 +129,14 @@ static void put_usage(json_t *object, struct node *node, const struct record *re
 {
     struct usage_summary usage = usage_summarize(file->fd);
     bool is_counted = usage.contexts && !(usage.flags & USAGE_UNCOUNTED);
-    json_put(object, "peak_bytes",
-             json_known(usage.head.peak_bytes ? usage.head.peak_bytes : UNKNOWN));
+    json_put(object, "peak_bytes", json_bytes(usage.head.peak_bytes));
     describe_parking(object, &record->head, record->gpus[0].uuid, &usage, false);
-    if (crowd_is_large(&node->folder) ||
-        !copy_from_status(object, "leases", "used_bytes,peak_bytes,cannot_park,idle_ms"))
+    /* The whole status also counts nested leases, and has the job's wait to resume or grow. */
+    auto_json json_t *status = NULL;
+    if (!crowd_is_large(&node->folder))
+        status_describe(&status, NULL);
+    copy_reason(object, status);
+    if (!copy_fields(object, status, "leases", "used_bytes,peak_bytes,cannot_park,idle_ms"))
         json_put(object, "used_bytes",
                  json_known(is_counted ? usage.bytes : measure_bytes(node, record, file->uid)));
     if (!*field_text(object, "cannot_park") &&

@@ -7,6 +7,16 @@
 #include "lease/node.h"
 #include "state/usage_table.h"
 
+/* 0 stands for none. */
+static inline json_t *json_bytes(int64_t bytes)
+{
+    return json_known(bytes ? bytes : UNKNOWN);
+}
+
+/* The job that an entry of the status stands for. A helper that queues so that a lease can resume
+ * or grow has an id of its own, which means nothing to users. */
+const char *describe_job_of(const json_t *entry);
+
 /* Adds its fields to the object. */
 void describe_record(json_t *object, struct node *node, const struct control *control);
 

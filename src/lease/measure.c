@@ -21,8 +21,9 @@ static struct word find_stray(const struct lease *lease)
 {
     auto_snapshot struct snapshot snapshot = {SNAPSHOT_OF(&lease->node), .read_only = true};
     const struct reading *reading = lease->node.reading;
-    for (int u = snapshot_take(&snapshot, 0, NULL) == 0 ? reading->use_count - 1 : -1; u >= 0;
-         u--) {
+    if (snapshot_take(&snapshot, 0, NULL) < 0)
+        return (struct word){""};
+    for (int u = reading->use_count - 1; u >= 0; u--) {
         const struct use *use = &reading_uses(reading)[u];
         const struct process *process = &reading_processes(reading)[use->process];
         struct attribution owner = snapshot.attributions[u];
@@ -33,32 +34,45 @@ static struct word find_stray(const struct lease *lease)
     return (struct word){""};
 }
 
-struct measurement lease_measure(struct lease *lease, int64_t max_age_ns)
+void measurement_add(struct measurement *measurement, const struct use *use, const struct gpu *gpu,
+                     const struct terms *terms)
+{
+    int64_t bytes = measurement->gpu_bytes[use->gpu] += MAX(use->bytes, 0);
+    int64_t promise_bytes = terms_promise(terms, gpu);
+    measurement->processes++;
+    measurement->has_unknown |= use->bytes == UNKNOWN;
+    measurement->bytes = MAX(measurement->bytes, bytes);
+    if (promise_bytes && bytes > promise_bytes)
+        measurement->promise_bytes = promise_bytes;
+}
+
+struct measurement measure_descendants(const struct reading *reading, const struct record *record,
+                                       const struct terms *terms, uid_t uid)
 {
     struct measurement measurement = {0};
+    for (int u = 0; u < reading->use_count; u++) {
+        const struct use *use = &reading_uses(reading)[u];
+        const struct gpu *gpu = &reading->gpus[use->gpu];
+        if (!reading_descends(reading, use->process, record->head.pid, uid))
+            continue;
+        if (record_find_gpu(record, gpu->uuid))
+            measurement_add(&measurement, use, gpu, terms);
+        else
+            measurement.is_elsewhere = true;
+    }
+    return measurement;
+}
+
+struct measurement lease_measure(struct lease *lease, int64_t max_age_ns)
+{
     const struct node *node = lease_observe(lease, max_age_ns);
+    if (!node)
+        return (struct measurement){0};
     struct terms terms = lease->record.head.terms;
     struct usage_head usage = usage_read_head(lease->record_fd);
     usage_apply_growth(&usage, &terms);
-    int64_t bytes[MAX_GPUS] = {0};
-    bool is_elsewhere = false;
-    for (int u = 0; node && u < node->reading->use_count; u++) {
-        const struct use *use = &reading_uses(node->reading)[u];
-        const struct gpu *gpu = &node->reading->gpus[use->gpu];
-        if (!reading_descends(node->reading, use->process, lease->record.head.pid, geteuid()))
-            continue;
-        if (!record_find_gpu(&lease->record, gpu->uuid)) {
-            is_elsewhere = true;
-            continue;
-        }
-        int64_t promise_bytes = terms_promise(&terms, gpu);
-        measurement.processes++;
-        bytes[use->gpu] += MAX(use->bytes, 0);
-        measurement.bytes = MAX(measurement.bytes, bytes[use->gpu]);
-        if (promise_bytes && bytes[use->gpu] > promise_bytes)
-            measurement.promise_bytes = promise_bytes;
-    }
-    if (is_elsewhere)
-        measurement.stray = find_stray(lease);
-    return measurement;
+    struct measurement seen = measure_descendants(node->reading, &lease->record, &terms, geteuid());
+    if (seen.is_elsewhere)
+        seen.stray = find_stray(lease);
+    return seen;
 }

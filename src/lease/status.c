@@ -3,6 +3,7 @@
 #include "lease/attribution.h"
 #include "lease/describe.h"
 #include "lease/index_drain.h"
+#include "lease/measure.h"
 #include "lease/outlook.h"
 #include "lease/waiters.h"
 #include "policy/explain.h"
@@ -183,9 +184,8 @@ static json_t *describe_request(const struct record_head *head, uid_t uid, const
     json_put(object, "preemptible", json_boolean(head->flags & RECORD_PREEMPTIBLE));
     json_put(object, "vram_auto", json_boolean(head->flags & RECORD_GROWS));
     json_put(object, "share", json_boolean(head->terms.share));
-    int64_t promise_bytes = terms_promise(&head->terms, gpu);
-    json_put(object, "vram_bytes", json_known(promise_bytes ? promise_bytes : UNKNOWN));
-    json_put(object, "queued_ms", json_integer(epoch_ms(head->arrived_ns)));
+    json_put(object, "vram_bytes", json_bytes(terms_promise(&head->terms, gpu)));
+    json_put(object, "queued_ms", json_moment(head->arrived_ns));
     return object;
 }
 
@@ -196,55 +196,51 @@ static bool encloses(const struct snapshot *snapshot, int outer, int lease)
     return lease == outer;
 }
 
-/* What the lease's processes, and those of the leases within it, do on the GPUs. Returns how many
- * the driver lists. */
-static int put_usage(json_t *object, const struct snapshot *snapshot, int lease)
+/* Adds "stopped" and "strays", and measures the lease together with the leases within it. */
+static struct measurement put_processes(json_t *object, const struct snapshot *snapshot, int lease)
 {
-    const struct held_entry *entry = &snapshot->held[lease];
-    int64_t bytes[MAX_GPUS] = {0}, most_bytes = UNKNOWN;
-    bool overrun = false, has_unknown = false;
-    int processes = 0, strays = 0, stopped = 0;
+    struct measurement seen = {0};
+    int strays = 0, stopped = 0;
     for (int u = 0; u < snapshot->reading->use_count; u++) {
         const struct use *use = &reading_uses(snapshot->reading)[u];
         struct attribution owner = snapshot->attributions[u];
         strays += owner.kind == USE_STRAY && owner.lease == lease;
         if (owner.kind != USE_LEASED || !encloses(snapshot, lease, owner.lease))
             continue;
-        processes++;
         stopped += proc_is_stopped(reading_processes(snapshot->reading)[use->process].pid);
-        has_unknown |= use->bytes == UNKNOWN;
-        bytes[use->gpu] += MAX(use->bytes, 0);
-        most_bytes = MAX(most_bytes, bytes[use->gpu]);
-        int64_t promise_bytes = terms_promise(&entry->head.terms, &snapshot->gpus[use->gpu]);
-        overrun |= promise_bytes && bytes[use->gpu] > promise_bytes;
+        measurement_add(&seen, use, &snapshot->gpus[use->gpu], &snapshot->held[lease].head.terms);
     }
+    json_put(object, "stopped", json_boolean(stopped));
+    json_put(object, "strays", json_integer(strays));
+    return seen;
+}
+
+static void put_usage(json_t *object, const struct snapshot *snapshot,
+                      const struct held_entry *entry, const struct measurement *seen)
+{
     /* No process at all means no use only where the GPUs are empty: a container lists none. */
-    bool is_empty = true, is_still = true;
+    bool is_unused = !seen->processes, is_still = true;
     for_each_gpu(g, entry->gpus) {
-        is_empty &= snapshot->gpus[g].used_bytes != UNKNOWN &&
-                    (snapshot->gpus[g].used_bytes < snapshot->settings->unexplained_bytes ||
-                     snapshot->reading->use_count);
+        is_unused &= snapshot->gpus[g].used_bytes != UNKNOWN &&
+                     (snapshot->gpus[g].used_bytes < snapshot->settings->unexplained_bytes ||
+                      snapshot->reading->use_count);
         is_still &= snapshot->gpus[g].utilization == 0;
     }
-    most_bytes = !processes && is_empty ? 0 : most_bytes;
+    int64_t bytes = is_unused || (seen->processes && !seen->has_unknown) ? seen->bytes : UNKNOWN;
     /* The hook's count stands in where the driver gives none. */
     const struct usage_summary *usage = &entry->usage;
-    bool is_counted = !(usage->flags & USAGE_UNCOUNTED) && processes <= usage->contexts;
-    most_bytes = has_unknown ? UNKNOWN : most_bytes;
-    most_bytes = is_counted && usage->contexts ? MAX(most_bytes, usage->bytes) : most_bytes;
-    int64_t peak_bytes = MAX(usage->head.peak_bytes, most_bytes);
-    json_put(object, "used_bytes", json_known(most_bytes));
-    json_put(object, "peak_bytes", json_known(usage->head.peak_bytes ? peak_bytes : UNKNOWN));
+    bool is_counted = !(usage->flags & USAGE_UNCOUNTED) && seen->processes <= usage->contexts;
+    bytes = is_counted && usage->contexts ? MAX(bytes, usage->bytes) : bytes;
+    json_put(object, "used_bytes", json_known(bytes));
+    json_put(object, "peak_bytes",
+             json_known(usage->head.peak_bytes ? MAX(usage->head.peak_bytes, bytes) : UNKNOWN));
     json_put(object, "limited",
              terms_have_promise(&entry->head.terms)
                  ? json_boolean(is_counted && entry->head.flags & RECORD_HAS_HOOK)
                  : json_null());
     json_put(object, "met_limit", json_boolean(usage->head.events & USAGE_MET_LIMIT));
-    json_put(object, "idle", json_boolean(is_still || (!processes && is_empty)));
-    json_put(object, "stopped", json_boolean(stopped));
-    json_put(object, "overrun", json_boolean(overrun));
-    json_put(object, "strays", json_integer(strays));
-    return processes;
+    json_put(object, "idle", json_boolean(is_still || is_unused));
+    json_put(object, "overrun", json_boolean(seen->promise_bytes));
 }
 
 static json_t *describe_lease(const struct snapshot *snapshot, int lease)
@@ -260,12 +256,13 @@ static json_t *describe_lease(const struct snapshot *snapshot, int lease)
     json_put(object, "hold", json_boolean(head->flags & RECORD_IS_HOLD));
     json_put(object, "cancelled", json_boolean(entry->cancelled));
     json_put(object, "pid", json_known(record_is_local(head) ? head->pid : UNKNOWN));
-    json_put(object, "started_ms", json_integer(epoch_ms(head->started_ns)));
+    json_put(object, "started_ms", json_moment(head->started_ns));
     json_put(object, "note", json_text(head->note));
-    int processes = put_usage(object, snapshot, lease);
+    struct measurement seen = put_processes(object, snapshot, lease);
+    put_usage(object, snapshot, entry, &seen);
     json_put(object, "state", json_string(entry->is_parked ? "parked" : "running"));
     describe_parking(object, head, snapshot->gpus[gpuset_first(entry->gpus)].uuid, &entry->usage,
-                     processes > entry->usage.contexts);
+                     seen.processes > entry->usage.contexts);
     return object;
 }
 
@@ -300,11 +297,11 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
 {
     const struct waiter *waiter = &entry->waiter;
     char reason[320];
-    size_t used = 0;
-    if (waiter->resumes || waiter->extends)
-        used = (size_t)snprintf(reason, sizeof reason,
-                                "%s %.8s: ", waiter->resumes ? "to resume" : "more memory for",
-                                entry->head.note);
+    text_copy(reason, sizeof reason,
+              waiter->resumes   ? "to resume: "
+              : waiter->extends ? "to grow: "
+                                : "");
+    size_t used = strlen(reason);
     explain_verdict(&snapshot->world, waiter, reason + used, sizeof reason - used);
     int64_t start_ns = outlook_explain(snapshot, entry, reason, sizeof reason);
     struct gpu unknown = {.usable_bytes = UNKNOWN};
@@ -322,7 +319,7 @@ static json_t *describe_waiter(const struct snapshot *snapshot, const struct que
     return object;
 }
 
-static json_t *sketch_waiter(const struct queue_entry *entry)
+static json_t *describe_waiter_briefly(const struct queue_entry *entry)
 {
     json_t *object = json_object();
     put_user(object, entry->waiter.uid);
@@ -341,7 +338,7 @@ static int describe_queue(struct snapshot *snapshot, bool briefly, json_t *list,
     for (int i = 0; i < world->waiter_count; i++) {
         const struct queue_entry *entry = (struct queue_entry *)world->waiters[i];
         json_t *object = briefly && entry->waiter.verdict.behind >= BRIEF_BEHIND
-                             ? sketch_waiter(entry)
+                             ? describe_waiter_briefly(entry)
                              : describe_waiter(snapshot, entry);
         json_array_append_new(list, object);
     }
@@ -368,7 +365,7 @@ static int describe(const struct node *node, bool briefly, json_t *status, bool 
         result = describe_queue(&snapshot, briefly, queue, error);
     if (result < 0)
         return result;
-    json_put(status, "now_ms", json_integer(epoch_ms(now_ns())));
+    json_put(status, "now_ms", json_moment(now_ns()));
     json_put(status, "gpus", describe_gpus(&snapshot));
     json_put(status, "leases", describe_leases(&snapshot));
     for (int i = 0; i < snapshot.held_count && result == 0; i++) {

@@ -2,6 +2,7 @@
 
 #include "cli/view/fields.h"
 #include "cli/view/table.h"
+#include "lease/describe.h"
 #include "lease/status.h"
 
 /* How many rows a list has without --all. Rows that call for attention may double that. */
@@ -9,7 +10,8 @@
 #define WAITER_ROWS 6
 _Static_assert(2 * WAITER_ROWS < BRIEF_BEHIND, "a waiter that is shown must be described in full");
 
-#define NOTE_SIZE 512
+#define SHORTEST_IDLE_MS 1000
+#define REMARKS_SIZE 512
 
 struct page {
     const struct screen *screen;
@@ -56,7 +58,7 @@ static bool excerpt_takes(struct excerpt *excerpt, const struct page *page, cons
 
 static void excerpt_finish(struct excerpt *excerpt, const struct page *page, struct table *table)
 {
-    char text[NOTE_SIZE] = "";
+    char text[REMARKS_SIZE] = "";
     const char *user;
     json_t *count;
     bool has_rows = table->cell_count;
@@ -78,10 +80,10 @@ static void excerpt_finish(struct excerpt *excerpt, const struct page *page, str
     json_decref(excerpt->users);
 }
 
-static void add_remark(char note[NOTE_SIZE], bool applies, const char *remark)
+static void add_remark(char note[REMARKS_SIZE], bool applies, const char *remark)
 {
     if (applies && *remark)
-        text_append(note, NOTE_SIZE, "%s%s", *note ? "; " : "", remark);
+        text_append(note, REMARKS_SIZE, "%s%s", *note ? "; " : "", remark);
 }
 
 static struct word age_text(const struct page *page, const json_t *entry, const char *key)
@@ -91,7 +93,7 @@ static struct word age_text(const struct page *page, const json_t *entry, const 
 
 static void add_identity(struct table *table, const struct page *page, const json_t *entry)
 {
-    table_text(table, is_mine(page, entry) ? BOLD : PLAIN, field_text(entry, "id"));
+    table_text(table, is_mine(page, entry) ? BOLD : PLAIN, describe_job_of(entry));
     table_text(table, is_mine(page, entry) ? BOLD : PLAIN, user_of(entry));
 }
 
@@ -137,7 +139,7 @@ static void add_owners(struct table *table, const struct page *page, int g)
     for_each_element(process, json_object_get(json_array_get(page->gpus, (size_t)g), "processes"))
         if (is_outside(process))
             count_in(users, user_of(process), 1);
-    char text[NOTE_SIZE] = "";
+    char text[REMARKS_SIZE] = "";
     const char *user;
     json_t *count;
     json_object_foreach(users, user, count)
@@ -176,7 +178,7 @@ static void draw_gpus(const struct page *page)
     for (int g = 0; g < page->machine.count; g++) {
         const json_t *gpu = json_array_get(page->gpus, (size_t)g);
         const char *state = field_text(gpu, "state");
-        char note[NOTE_SIZE] = "";
+        char note[REMARKS_SIZE] = "";
         add_remark(note, !is_explained_below(gpu), field_text(gpu, "detail"));
         add_remark(note, field_is(gpu, "mode", "exclusive"), "exclusive-process mode");
         table_text(&table, BOLD, gpu_number_of(gpu).text);
@@ -197,8 +199,6 @@ static struct word nesting_text(const json_t *entry)
     return word_of("%s%s", *parent ? "in " : "", parent);
 }
 
-#define SHORTEST_IDLE_MS 1000
-
 static bool is_at_fault(const json_t *lease)
 {
     return field_flag(lease, "overrun") || field_number(lease, "strays") > 0;
@@ -206,7 +206,7 @@ static bool is_at_fault(const json_t *lease)
 
 static void add_lease_note(struct table *table, const json_t *lease)
 {
-    char note[NOTE_SIZE] = "";
+    char note[REMARKS_SIZE] = "";
     int strays = (int)field_number(lease, "strays");
     add_remark(note, field_flag(lease, "overrun"), "over its promise");
     add_remark(note, strays > 0, word_of("%d stray%s", strays, plural(strays)).text);
@@ -316,13 +316,13 @@ static void draw_queue(const struct page *page)
         if (!is_my_first && !excerpt_takes(&excerpt, page, waiter, !field_number(waiter, "behind")))
             continue;
         has_shown_mine |= is_my_first;
-        char note[NOTE_SIZE] = "";
+        char note[REMARKS_SIZE] = "";
         add_remark(note, true, nesting_text(waiter).text);
         add_remark(note, true, field_text(waiter, "reason"));
         add_identity(&table, page, waiter);
-        table_add(&table, PLAIN, "%s %s%s", field_number_text(waiter, "needs").text,
+        table_add(&table, PLAIN, "%s %s%s%s", field_number_text(waiter, "needs").text,
                   field_number(waiter, "vram_bytes") == UNKNOWN ? "" : "x ",
-                  promise_text(waiter).text);
+                  promise_text(waiter).text, *field_text(waiter, "extends") ? " more" : "");
         table_text(&table, PLAIN, age_text(page, waiter, "queued_ms").text);
         table_text(&table, PLAIN, field_text(waiter, "label"));
         table_text(&table, FAINT, note);
