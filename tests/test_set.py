@@ -92,6 +92,23 @@ def test_a_new_priority_reorders_a_crowd_too(machine):
     assert (machine.work_dir / "order").read_text().split()[:2] == ["60", "0"]
 
 
+def test_in_a_crowd_a_change_arrives_though_nobody_waits_for_it(machine):
+    job = machine.job("--time", "1h")
+    job.wait_started()
+    waiter = Script(machine, "import gpulease; gpulease.acquire()").process
+    (first,) = until(lambda: ids(machine, "queue"))
+    for _ in range(70):
+        submit(machine, "true")
+    change(machine, job.lease()["id"], "--time", "2h")
+    until(lambda: limit_ms(job.lease()) == 2 * HOUR_MS)
+    # So many changes would bring a count of one byte back to where it began.
+    waiter.signal(signal.SIGSTOP)
+    change(machine, *[first] * 256, "--label", "renamed")
+    waiter.signal(signal.SIGCONT)
+    until(lambda: "renamed" in [entry["label"] for entry in machine.status()["queue"]])
+    assert machine.run("cancel", "--mine").returncode == 0
+
+
 def test_a_pending_job_keeps_its_place_and_its_changes_outlast_a_requeue(machine):
     first = submit(machine, *UNTIL_GO)
     second = submit(machine, "--after", first, "sleep", 600)

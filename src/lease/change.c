@@ -3,12 +3,10 @@
 #include "base/units.h"
 #include "lease/crowd.h"
 #include "lease/internal.h"
-#include "state/parking.h"
-#include "state/queue_file.h"
 
 #include <stddef.h>
 
-/* A holder that cannot be signalled looks once a second. */
+/* A holder that is not woken checks its record once a second. */
 #define HOLDER_PATIENCE_NS (3 * SECOND)
 #define WAITER_PATIENCE_NS SECOND
 
@@ -114,6 +112,15 @@ int change_check(const struct control *control, const struct change *change,
     return 0;
 }
 
+/* The count wraps round, and would say that nothing is waiting if it met the recipient's. */
+static bool count_as_sent(int fd)
+{
+    struct mailbox mailbox = read_mailbox(fd);
+    while (++mailbox.sent == mailbox.taken)
+        continue;
+    return WRITE_FIELD(fd, sent, &mailbox.sent);
+}
+
 static bool post(const struct control *control, const struct change *change)
 {
     /* By descriptor, since the record may be moving between the folders. */
@@ -121,8 +128,7 @@ static bool post(const struct control *control, const struct change *change)
     return fd >= 0 && (!change->time_ns || WRITE_FIELD(fd, time_ns, &change->time_ns)) &&
            (!change->has_priority || (WRITE_FIELD(fd, priority, &change->priority) &&
                                       WRITE_FIELD(fd, has_priority, &(uint8_t){true}))) &&
-           (!*change->label || WRITE_FIELD(fd, label, change->label)) &&
-           WRITE_FIELD(fd, sent, &(uint8_t){(uint8_t)(read_mailbox(fd).sent + 1)}) &&
+           (!*change->label || WRITE_FIELD(fd, label, change->label)) && count_as_sent(fd) &&
            control_send(control, CONTROL_SET);
 }
 
@@ -134,6 +140,14 @@ static bool is_sure_to_take(const struct control *control)
             proc_describe(control->pid).state == PROCESS_RUNS && !proc_is_stopped(control->pid));
 }
 
+/* Waking a keeper takes a search of its descriptors in /proc, and then a CPU from the sender. A
+ * holder can do without, unless its time is nearly up or its history could miss a new label. */
+static bool is_urgent(const struct control *control, const struct change *change)
+{
+    return control->recipient == RECIPIENT_WAITER || *change->label ||
+           control->head.ends_ns < now_ns() + MINUTE;
+}
+
 int change_send(const struct folder *folder, const struct control *control,
                 const struct change *change, struct gpulease_error *error)
 {
@@ -143,7 +157,8 @@ int change_send(const struct folder *folder, const struct control *control,
         return fail(error, GPULEASE_STATE, "cannot change %s: %m", id.text);
     /* In a crowd the recipient may wait long for the queue's lock or a CPU. */
     bool awaits_answer = !crowd_is_large(folder) || !is_sure_to_take(control);
-    control_wake(folder, control);
+    if (awaits_answer || is_urgent(control, change))
+        control_wake(folder, control);
     if (!awaits_answer)
         return 0;
     for (int64_t began_ns = now_ns(), waited_ns = 0;

@@ -2,7 +2,6 @@
 
 #include "lease/held.h"
 #include "lease/internal.h"
-#include "lease/snapshot.h"
 
 struct usage_summary lease_usage(const struct lease *lease)
 {
