@@ -123,8 +123,9 @@ def acquire(*, quiet: bool = False, **options: Unpack[_Options]) -> Lease:
     lease = Lease(_native.ask, options, quiet)
     caller = sys._getframe().f_back
     # Within a program's functions, several leases at once are more likely meant.
-    if _is_interactive() or (caller and caller.f_code.co_name == "<module>"):
-        lease._warn_of_earlier(_is_interactive())
+    is_interactive = _is_interactive()
+    if is_interactive or (caller and caller.f_code.co_name == "<module>"):
+        lease._warn_of_earlier(is_interactive)
     if not _in_event_loop():
         lease._wait()
     return lease

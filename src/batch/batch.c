@@ -1,7 +1,7 @@
 #include "batch/batch.h"
 
+#include "batch/delegate.h"
 #include "batch/dispatch.h"
-#include "batch/handoff.h"
 #include "batch/own_job.h"
 #include "batch/progress.h"
 #include "batch/saved.h"
@@ -61,8 +61,9 @@ static bool is_closed_to_us(const char *path)
     return access(path, W_OK) < 0 && errno == EACCES;
 }
 
-/* What tells a/tasks.txt from b/tasks.txt, however either is spelled. Nothing for a list here. */
-static struct word mark_of_place(const struct source *source, const char *path)
+/* A suffix that tells a/tasks.txt from b/tasks.txt, however either is spelled. It is empty for a
+ * list in the current folder. */
+static struct word folder_suffix(const struct source *source, const char *path)
 {
     bool is_file = !source->is_grid && !source->is_stdin && !text_starts_with(path, "/dev/fd/");
     auto_free char *parent = is_file ? strndup(path, (size_t)(basename(path) - path)) : NULL;
@@ -82,12 +83,12 @@ static void choose_folder(struct batch *batch)
         text_copy(batch->folder, sizeof batch->folder, given);
         return;
     }
-    struct word mark = mark_of_place(&batch->source, *batch->options->operands);
-    snprintf(batch->folder, sizeof batch->folder, DEFAULT_LOGS "/%.240s%s", name, mark.text);
+    struct word suffix = folder_suffix(&batch->source, *batch->options->operands);
+    snprintf(batch->folder, sizeof batch->folder, DEFAULT_LOGS "/%.240s%s", name, suffix.text);
     /* Several users may share the current folder. */
     if (is_closed_to_us(access(batch->folder, F_OK) == 0 ? batch->folder : DEFAULT_LOGS))
         snprintf(batch->folder, sizeof batch->folder, DEFAULT_LOGS "-%s/%.240s%s",
-                 user_name(geteuid()).text, name, mark.text);
+                 user_name(geteuid()).text, name, suffix.text);
 }
 
 static void print_lines(const char *text, bool cleans)
@@ -172,7 +173,8 @@ static int check_detached(const struct batch *batch)
 
 static int take_signals(struct batch *batch, bool has_slots)
 {
-    static const int stops[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    static const int stops[] = {STOP_SIGNALS};
+    /* Only slots need SIGCONT; without them it is overwritten. */
     int numbers[LENGTH(stops) + 2] = {SIGCONT}, count = has_slots;
     for (int i = 0; i < LENGTH(stops); i++)
         if (!signal_is_ignored(stops[i]))

@@ -16,6 +16,7 @@
 #define MAX_SLOTS 256
 #define MAX_RETRIES 1000
 #define MAX_ELEMENTS 10000
+#define STOP_SIGNALS SIGHUP, SIGINT, SIGQUIT, SIGTERM
 
 /* Zero and NULL are the defaults. */
 struct batch_options {

@@ -12,7 +12,7 @@
 
 /* With --late, so many tasks may be getting ready, or one for each that runs if that is more. */
 #define LATE_AHEAD 4
-/* In a long run of such tasks, handing out is what takes the time, so two are handed out together.
+/* In a long run of tasks this brief, handing out takes the time, so two are handed out together.
  * Those two may start in either order. */
 #define BRIEF_NS (10 * MILLISECOND)
 #define LONG_STREAK 16
@@ -61,7 +61,7 @@ static void wind_down(struct dispatcher *self, int exit_status)
     self->stop_status = status_of_exit(exit_status);
     for (int i = 0; i < self->slot_count; i++) {
         if (self->slots[i].state == SLOT_ASKING) {
-            slot_warn(&self->slots[i]);
+            slot_announce_stop(&self->slots[i]);
             slot_signal(&self->slots[i], SIGTERM);
         }
     }
@@ -77,7 +77,7 @@ static void interrupt(struct dispatcher *self, int number)
 {
     self->stop_status = status_of_signal(number);
     for (int i = 0; i < self->slot_count; i++)
-        slot_warn(&self->slots[i]);
+        slot_announce_stop(&self->slots[i]);
     /* A task's shell would not pass it on. The slots get it too, and so do not repeat it. */
     if (number == SIGTERM)
         proc_visit_descendants(terminate, NULL);
@@ -262,8 +262,7 @@ static void handle_end(struct dispatcher *self, const struct slot *slot,
     task_table_set(&self->batch->task_table, slot->task.key, state);
     self->limit = self->batch->jobs;
     self->brief_streak = now_ns() - slot->granted_ns < BRIEF_NS ? self->brief_streak + 1 : 0;
-    if (slot->task.is_vital && (state == TASK_FAILED || state == TASK_KILLED) &&
-        !self->stop_status) {
+    if (slot->task.is_vital && task_has_failed(state) && !self->stop_status) {
         progress_erase(&self->progress);
         complain("task %d has failed under `set -e`, so no more are started", slot->task.number);
         wind_down(self, EXIT_FAILURE);

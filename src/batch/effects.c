@@ -6,7 +6,6 @@
 
 #include <stddef.h>
 
-#define BLANK " \t"
 #define SEPARATORS ";&|\n)"
 
 #define OPENERS "if,then,elif,else,while,until,do,{,!,time"

@@ -144,7 +144,8 @@ static int open_results(const struct logs *logs, struct part part, int flags)
                   O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | flags, 0666);
 }
 
-static int find_stranger(const char *name, void *count)
+/* Whether the file has the results of a batch that was cut into another number of parts. */
+static int is_of_another_launch(const char *name, void *count)
 {
     return logs_is_results(name) && !strstr(name, word_of("-of-%d.", *(int *)count).text);
 }
@@ -163,7 +164,7 @@ static int begin_run(struct logs *logs, const char *folder, struct part part, bo
             continue;
         if (!open_run(logs, folder, number, true))
             return complain_of_folder(logs->path);
-        if (!resume && directory_list(logs->run, find_stranger, &part.count) != 0)
+        if (!resume && directory_list(logs->run, is_of_another_launch, &part.count) != 0)
             continue;
         logs->results = open_results(logs, part, resume ? 0 : O_EXCL);
         if (logs->results < 0 && errno != EEXIST)

@@ -5,7 +5,7 @@
  *     results-K-of-N.jsonl        the same for one part: appends from two hosts are not atomic
  *     tasks/17.log, 17.2.log      the output of each attempt
  *     options.json                saved.h
- *     list-XXXXXX                 a list that was handed over (handoff.h)
+ *     list-XXXXXX                 a list that was handed over (delegate.h)
  *     batch.lock
  *
  * A batch process locks a byte of batch.lock for its part, and so excludes any that would take the

@@ -21,11 +21,10 @@ void own_job_note_progress(const struct task_table *task_table, int running)
     if (progress_fd < 0)
         return;
     /* The numbers have one width, so that each write replaces all of the last. */
-    snprintf(text, sizeof text,
-             "{\"tasks\":%10d,\"succeeded\":%10d,\"failed\":%10d,\"running\":%10s}\n",
-             task_table->listed, task_table->counts[TASK_SUCCEEDED],
-             task_table->counts[TASK_FAILED] + task_table->counts[TASK_KILLED],
-             running == UNKNOWN ? "null" : word_of("%d", running).text);
+    snprintf(
+        text, sizeof text, "{\"tasks\":%10d,\"succeeded\":%10d,\"failed\":%10d,\"running\":%10s}\n",
+        task_table->listed, task_table->counts[TASK_SUCCEEDED], task_table_count_failed(task_table),
+        running == UNKNOWN ? "null" : word_of("%d", running).text);
     write_at(progress_fd, text, strlen(text), 0);
 }
 

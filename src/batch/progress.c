@@ -11,11 +11,6 @@
 #define WIDEST_BAR 30
 #define MOST_FAILURES 10
 
-static int count_failed(const struct task_table *task_table)
-{
-    return task_table->counts[TASK_FAILED] + task_table->counts[TASK_KILLED];
-}
-
 static int count_ended(const struct task_table *task_table)
 {
     return task_table->listed - task_table->counts[TASK_UNFINISHED];
@@ -40,8 +35,8 @@ static void describe(const struct progress *progress, int running, char *text, s
     bool has_total = !progress->batch->source.is_stream;
     int ended = count_ended(task_table), ended_now = ended - progress->ended_before;
     snprintf(text, size, has_total ? "%d/%d" : "%d ended", ended, task_table->listed);
-    if (count_failed(task_table))
-        text_append(text, size, ", %d failed", count_failed(task_table));
+    if (task_table_count_failed(task_table))
+        text_append(text, size, ", %d failed", task_table_count_failed(task_table));
     if (running != UNKNOWN)
         text_append(text, size, ", %d running", running);
     if (has_total && ended_now > 0) {
@@ -111,7 +106,7 @@ static void note_failure(const struct result *result, void *context)
     struct failures *failures = context;
     struct task_table_entry entry = task_table_get(failures->task_table, result->task.key);
     int state = ending_state(result->ending);
-    if (!entry.is_listed || entry.state != state || (state != TASK_FAILED && state != TASK_KILLED))
+    if (!entry.is_listed || entry.state != state || !task_has_failed(state))
         return;
     int at = 0;
     while (at < failures->count && failures->items[at].result.task.key != result->task.key)
@@ -129,8 +124,7 @@ static void note_failure(const struct result *result, void *context)
 static int compare_failures(const void *left, const void *right)
 {
     const struct failure *a = left, *b = right;
-    return (a->result.task.number > b->result.task.number) -
-           (a->result.task.number < b->result.task.number);
+    return COMPARE(a->result.task.number, b->result.task.number);
 }
 
 static struct word describe_ending(const struct result *result)
@@ -156,8 +150,8 @@ static void list_failures(const struct batch *batch)
         complain("task %d %s: %s (%s/%s)", result->task.number, describe_ending(result).text,
                  failures.items[i].command.text, batch->logs.path, result->log.text);
     }
-    if (count_failed(&batch->task_table) > failures.count)
-        complain("and %d more", count_failed(&batch->task_table) - failures.count);
+    if (task_table_count_failed(&batch->task_table) > failures.count)
+        complain("and %d more", task_table_count_failed(&batch->task_table) - failures.count);
 }
 
 static void suggest_sharing(const struct batch *batch)
@@ -173,7 +167,8 @@ static void suggest_sharing(const struct batch *batch)
 bool progress_summarize(const struct batch *batch, int64_t elapsed_ns)
 {
     const struct task_table *task_table = &batch->task_table;
-    int failed = count_failed(task_table), unfinished = task_table->counts[TASK_UNFINISHED];
+    int failed = task_table_count_failed(task_table),
+        unfinished = task_table->counts[TASK_UNFINISHED];
     char text[256] = "";
     own_job_note_progress(task_table, 0);
     if (batch->part.count > 1)

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-#define BLANK " \t\f\v"
+#define WHITE_SPACE " \t\f\v"
 #define OWN_LINE "give the change a line of its own, or put the line in ( ) to keep it to itself"
 
 static enum script_result refuse(int64_t line, const char *flaw, struct gpulease_error *error)
@@ -83,9 +83,9 @@ static bool take_ampersand(struct script *script)
     const char *text = script->outline.text, *last = strrchr(text, '&');
     if (!last || last == text || last[-1] == '&')
         return false;
-    const char *rest = last + 1 + strspn(last + 1, BLANK);
+    const char *rest = last + 1 + strspn(last + 1, WHITE_SPACE);
     rest += text_starts_with(rest, "disown") ? strlen("disown") : 0;
-    if (rest[strspn(rest, BLANK)])
+    if (rest[strspn(rest, WHITE_SPACE)])
         return false;
     cut(script, (size_t)(last - text));
     cut(script, words_trimmed_length(command_of(script)));
@@ -132,8 +132,7 @@ static const char *find_flaw(const struct script *script, const struct effects *
     if ((strstr(text, "$!") && !effects->background_jobs && !is_background) ||
         (status && status < text + strcspn(text, ";&|\n")))
         return "uses $? or $! of another line, which has a shell of its own; join the two lines, "
-               "or "
-               "use a plain `wait`";
+               "or use a plain `wait`";
     return strstr(text, "BASH_SOURCE") ? "uses BASH_SOURCE, which a task lacks; write $0" : NULL;
 }
 
@@ -259,7 +258,7 @@ static enum script_result take_command(struct script *script, struct task *task,
     return give_task(script, task);
 }
 
-static enum shell_answer judge_command(struct script *script, struct shell *shell)
+static enum shell_answer check_whole(struct script *script, struct shell *shell)
 {
     struct effects effects;
     effects_find(&effects, &script->outline);
@@ -297,7 +296,7 @@ static enum script_result end_line(struct script *script, struct shell *shell, s
         cut(script, (size_t)script->outline.continued_at);
         return SCRIPT_NO_TASK;
     }
-    enum shell_answer answer = shell->is_bourne ? judge_command(script, shell) : SHELL_WHOLE;
+    enum shell_answer answer = shell->is_bourne ? check_whole(script, shell) : SHELL_WHOLE;
     if (answer == SHELL_BUSY || answer == SHELL_FAILED) {
         error_set(error, GPULEASE_SYSTEM, "cannot run %.200s to check line %" PRId64 ": %m",
                   shell->program, script->first_line);
@@ -322,7 +321,7 @@ enum script_result script_add_line(struct script *script, struct shell *shell, c
         script->first_line = script->lines;
         if (script->lines == 1 && text_starts_with(line, "#!"))
             return take_shebang(script, shell, line, task, error);
-        line += strspn(line, BLANK);
+        line += strspn(line, WHITE_SPACE);
         if (!*line || *line == '#')
             return SCRIPT_NO_TASK;
     }

@@ -1,6 +1,7 @@
 #include "batch/shell.h"
 
 #include "base/text.h"
+#include "batch/words.h"
 #include "job/missing.h"
 #include "os/child.h"
 #include "os/file.h"
@@ -8,7 +9,6 @@
 #include <sys/wait.h>
 
 #define BOURNE_SHELLS "sh,bash,dash,ash,ksh,mksh,zsh"
-#define BLANK " \t"
 
 void shell_choose(struct shell *shell, const char *given)
 {

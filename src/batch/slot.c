@@ -77,7 +77,7 @@ static void on_leftovers(const char *names, void *context)
  * end the task before the batch has sent that, but the keeper gets the signal too. */
 static bool is_stopping(const struct runner *runner)
 {
-    static const int stops[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    static const int stops[] = {STOP_SIGNALS};
     for (int i = 0; i < LENGTH(stops); i++)
         if (relay_reached_group(keeper_relay(runner->keeper), stops[i]) &&
             !signal_is_ignored(stops[i]))
@@ -92,7 +92,7 @@ static bool was_killed(int status)
     return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
 }
 
-static enum ending judge(const struct runner *runner, int status, int attempt)
+static enum ending find_ending(const struct runner *runner, int status, int attempt)
 {
     enum outcome_kind kind = keeper_result(runner->keeper)->outcome.kind;
     if (kind == OUTCOME_CANCELLED)
@@ -171,7 +171,7 @@ static struct slot_report make_attempt(struct runner *runner, const struct task 
         (keeper_result(keeper)->error.code ||
          (keeper_relay(keeper)->fatal_signal && !keeper_workers(keeper)->started)))
         return withdraw(runner, announces);
-    result->ending = judge(runner, result->status, attempt);
+    result->ending = find_ending(runner, result->status, attempt);
     if (!results_append(&runner->batch->logs, result))
         return trouble_with_logs(runner);
     return (struct slot_report){result->ending == ENDING_RETRIED ? REPORT_RETRYING : REPORT_ENDED,
@@ -274,7 +274,7 @@ static void send_if_room(int channel, const void *message, size_t size)
         channel_send(channel, message, size);
 }
 
-void slot_warn(const struct slot *slot)
+void slot_announce_stop(const struct slot *slot)
 {
     send_if_room(slot->messages, &(struct slot_order){ORDER_STOPPING}, sizeof(struct slot_order));
 }

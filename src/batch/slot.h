@@ -44,7 +44,7 @@ bool slot_start(struct batch *batch, struct slot *slots, int count);
 void slot_assign(const struct slot *slot, bool announces, bool is_accepted);
 
 /* Tells the slot that the batch is stopping, so that a failure is not taken for the task's own. */
-void slot_warn(const struct slot *slot);
+void slot_announce_stop(const struct slot *slot);
 void slot_signal(const struct slot *slot, int number);
 
 void slot_receive(const struct slot *slot, struct slot_report *report);

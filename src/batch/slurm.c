@@ -1,7 +1,7 @@
 #include "batch/slurm.h"
 
 #include "base/clock.h"
-#include "batch/handoff.h"
+#include "batch/delegate.h"
 #include "batch/progress.h"
 #include "batch/tasks.h"
 #include "batch/words.h"
@@ -16,7 +16,7 @@
 static int add_script(struct batch *batch, int elements, struct arguments *sbatch)
 {
     auto_arguments struct arguments arguments = {0};
-    int status = batch_hand_over(batch, &arguments);
+    int status = batch_delegate(batch, &arguments);
     auto_free char *script = NULL, *self = realpath("/proc/self/exe", NULL);
     size_t size;
     FILE *file = open_memstream(&script, &size);
@@ -138,7 +138,7 @@ static int follow(struct batch *batch, int output, const char *job)
 {
     struct progress progress;
     progress_begin(&progress, batch);
-    struct pollfd fds[] = {{batch->signals, POLLIN, 0}, {output, 0, 0}};
+    struct pollfd fds[] = {readable(batch->signals), {output, 0, 0}};
     const int *counts = batch->task_table.counts;
     int status = 0;
     while (!status && !fds[0].revents && !fds[1].revents &&
@@ -161,7 +161,7 @@ static int follow(struct batch *batch, int output, const char *job)
 }
 
 /* sbatch exits with the highest status among the elements. Returns as batch_dispatch. */
-static int judge_array(const struct batch *batch, int ending)
+static int check_array(const struct batch *batch, int ending)
 {
     if (!batch->task_table.counts[TASK_UNFINISHED] ||
         (ending != status_of_exit(EXIT_TROUBLE) && ending != status_of_exit(EXIT_NO_GPU)))
@@ -202,5 +202,5 @@ int batch_submit_array(struct batch *batch)
     int ending = 0;
     kill(pid, SIGKILL);
     waitpid(pid, &ending, 0);
-    return status ? status : judge_array(batch, ending);
+    return status ? status : check_array(batch, ending);
 }

@@ -16,6 +16,11 @@ enum task_state {
     TASK_STATES
 };
 
+static inline bool task_has_failed(enum task_state state)
+{
+    return state == TASK_FAILED || state == TASK_KILLED;
+}
+
 struct __attribute__((packed)) task_table_entry {
     uint64_t key;
     int copies : 28;    /* of the command so far, in the entry of its first task */
@@ -29,6 +34,11 @@ struct task_table {
     size_t size, used;
     int listed, counts[TASK_STATES]; /* of the listed tasks */
 };
+
+static inline int task_table_count_failed(const struct task_table *task_table)
+{
+    return task_table->counts[TASK_FAILED] + task_table->counts[TASK_KILLED];
+}
 
 uint64_t task_table_hash(const char *text);
 

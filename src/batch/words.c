@@ -5,7 +5,6 @@
 #include <ctype.h>
 
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%"
-#define BLANK " \t"
 
 /* Those of dash, bash and BusyBox, any of which may be /bin/sh. The programs `true` and `false`
  * cannot be told from theirs. */
@@ -54,8 +53,10 @@ char **words_split(const char *command)
 {
     size_t length = strlen(command), most = length / 2 + 2;
     char **argv = malloc(most * sizeof *argv + length + 1), **word = argv;
-    char *next = argv ? (char *)(argv + most) : NULL;
-    while (argv && *(command += strspn(command, BLANK))) {
+    if (!argv)
+        return NULL;
+    char *next = (char *)(argv + most);
+    while (*(command += strspn(command, BLANK))) {
         *word++ = next;
         command = copy_word(command, &next);
         if (!command) {
@@ -63,8 +64,7 @@ char **words_split(const char *command)
             return NULL;
         }
     }
-    if (argv)
-        *word = NULL;
+    *word = NULL;
     return argv;
 }
 

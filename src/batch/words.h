@@ -3,6 +3,8 @@
 
 #include "base/base.h"
 
+#define BLANK " \t" /* what separates a shell's words */
+
 /* Writes a word so that the shell reads it back unchanged. */
 void words_quote(FILE *to, const char *word);
 

@@ -4,6 +4,7 @@
 #include "detach/id_lookup.h"
 #include "job/say.h"
 
+#include <ctype.h>
 #include <getopt.h>
 
 #define MAX_OPTIONS 64
@@ -51,7 +52,7 @@ void command_visit_options(const struct command *command,
 static void print_option(const struct command_option *option, void *context)
 {
     (void)context;
-    struct word letter = word_of(option->letter ? "-%c," : "%.0d", option->letter);
+    struct word letter = option->letter ? word_of("-%c,", option->letter) : (struct word){""};
     struct word name = word_of("--%s %s", option->name, option->value ? option->value : "");
     printf("  %-3s %-22s %s\n", letter.text, name.text, option->help);
 }
@@ -59,7 +60,7 @@ static void print_option(const struct command_option *option, void *context)
 static int print_help(const struct command *command)
 {
     printf("usage: gpulease %s [OPTION...]%s%s\n\n%c%s.\n\n", command->name,
-           *command->operands ? " " : "", command->operands, *command->summary & ~' ',
+           *command->operands ? " " : "", command->operands, toupper(*command->summary),
            command->summary + 1);
     command_visit_options(command, print_option, NULL);
     return 0;

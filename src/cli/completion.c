@@ -202,7 +202,7 @@ static void fish_describe(const char *text)
 static void fish_specify(const struct command_option *option, void *context)
 {
     (void)context;
-    struct word letter = word_of(option->letter ? "%c/" : "%.0d", option->letter);
+    struct word letter = option->letter ? word_of("%c/", option->letter) : (struct word){""};
     printf(" %s%s%s", letter.text, option->name, option->value ? "=" : "");
 }
 

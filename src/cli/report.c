@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-static void tell_what_is_missing(const json_t *report)
+static void say_what_is_missing(const json_t *report)
 {
     int64_t damaged = field_number(report, "damaged_lines");
     int64_t newer = field_number(report, "newer_lines");
@@ -55,7 +55,7 @@ static int run(struct invocation *invocation)
         return complain_of(&error);
     if (!status)
         say("left out the leases that still run, since %s", status_error.message);
-    tell_what_is_missing(report);
+    say_what_is_missing(report);
     if (json) {
         print_json(report);
     } else if (csv) {

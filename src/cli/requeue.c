@@ -1,21 +1,7 @@
 #include "cli/command.h"
+#include "cli/named_jobs.h"
 #include "detach/detach.h"
-#include "detach/store_list.h"
 #include "job/say.h"
-
-static int list_named(const struct store *store, char **names, struct job_list *list)
-{
-    int status = 0;
-    for (; *names; names++) {
-        auto_job struct stored_job job = JOB_CLOSED;
-        if (detached_open_named(store, *names, &job))
-            status = EXIT_TROUBLE;
-        else if (!job_list_add(list, &job))
-            return complain("out of memory");
-    }
-    job_list_tidy(list, INT_MAX);
-    return status;
-}
 
 static int requeue(struct invocation *invocation)
 {
@@ -27,7 +13,8 @@ static int requeue(struct invocation *invocation)
         return complain_of(&error);
     if (takes_all)
         store_list_unfinished(&store, &list);
-    int status = list_named(&store, invocation->operands, &list), count = 0;
+    int status = list_named_jobs(&store, invocation->operands, &list), count = 0;
+    job_list_tidy(&list, INT_MAX);
     /* Oldest first, which keeps their order and puts each behind those that it comes after. */
     for (int i = 0; i < list.count; i++) {
         if (takes_all && list.jobs[i].state != JOB_INTERRUPTED)

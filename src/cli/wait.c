@@ -1,6 +1,6 @@
 #include "cli/command.h"
+#include "cli/named_jobs.h"
 #include "detach/detach.h"
-#include "detach/store_list.h"
 #include "job/say.h"
 
 static int wait_for(const struct store *store, uint64_t id)
@@ -23,19 +23,6 @@ static int wait_for(const struct store *store, uint64_t id)
     return job.status;
 }
 
-/* A slip in the last id must not come to light only hours later. */
-static int list_named(const struct store *store, char **names, struct job_list *list)
-{
-    for (; *names; names++) {
-        auto_job struct stored_job job = JOB_CLOSED;
-        if (detached_open_named(store, *names, &job))
-            return EXIT_TROUBLE;
-        if (!job_list_add(list, &job))
-            return complain("out of memory");
-    }
-    return 0;
-}
-
 /* A job that calls `wait` must not wait for itself. */
 static void list_live(const struct store *store, struct job_list *list)
 {
@@ -55,7 +42,8 @@ static int wait_for_all(struct invocation *invocation)
     bool takes_all = !*invocation->operands;
     if (store_open(&store, false, &error) < 0)
         return complain_of(&error);
-    int first_failure = list_named(&store, invocation->operands, &list);
+    int first_failure = list_named_jobs(&store, invocation->operands, &list);
+    /* A mistake in the last id must not come to light only hours later. */
     if (first_failure)
         list.count = 0;
     /* More may have been submitted meanwhile. */

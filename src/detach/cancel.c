@@ -5,7 +5,7 @@
 #include "job/say.h"
 #include "os/lock_holders.h"
 
-/* A keeper that listens has ended most jobs by then, which spares a search of /proc. */
+/* By then most keepers have ended their jobs, which saves a search of /proc. */
 #define FIRST_SEARCH_NS (50 * MILLISECOND)
 #define WAITER_PATIENCE_NS (2 * SECOND)
 /* A detached batch must be left the time to kill its own tasks. */
@@ -15,8 +15,7 @@
 struct target {
     uint64_t id;
     enum recipient kind; /* RECIPIENT_NONE once it has ended */
-    bool has_no_record;  /* it is a detached job that is not in the queue, and its keeper does not
-                            listen */
+    bool has_no_record;  /* a detached job outside the queue, whose keeper needs a signal */
     dev_t device;        /* the locked file that stands for it */
     ino_t inode;
     bool is_stored;
@@ -206,9 +205,10 @@ static bool is_awaited(struct cancelling *cancelling, const struct target *targe
                        int64_t waited_ns)
 {
     struct word id = id_text(target->id);
-    if (target->kind == RECIPIENT_NONE ||
-        waited_ns < (target->kind == RECIPIENT_WAITER ? WAITER_PATIENCE_NS : PATIENCE_NS))
-        return target->kind != RECIPIENT_NONE;
+    if (target->kind == RECIPIENT_NONE)
+        return false;
+    if (waited_ns < (target->kind == RECIPIENT_WAITER ? WAITER_PATIENCE_NS : PATIENCE_NS))
+        return true;
     if (target->kind == RECIPIENT_WAITER)
         say("%s is out of the queue; it is stopped or busy, and finds out when it goes on",
             id.text);

@@ -57,9 +57,8 @@ static void add_last(const struct listing *listing)
 static int by_age(const void *left, const void *right)
 {
     const struct stored_job *a = left, *b = right;
-    if (a->submitted_us != b->submitted_us)
-        return a->submitted_us < b->submitted_us ? -1 : 1;
-    return (a->id > b->id) - (a->id < b->id);
+    int order = COMPARE(a->submitted_us, b->submitted_us);
+    return order ? order : COMPARE(a->id, b->id);
 }
 
 void job_list_tidy(struct job_list *list, int most)

@@ -7,6 +7,6 @@
 /* The caller drops the reference. */
 int status_describe(json_t **status, struct gpulease_error *error);
 
-/* The same, but a waiter with this many like it ahead has only "user" and "uid". */
+/* The same, but a waiter behind this many of its request class has only "user" and "uid". */
 #define BRIEF_BEHIND 16
 int status_describe_briefly(json_t **status, struct gpulease_error *error);

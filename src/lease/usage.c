@@ -155,7 +155,7 @@ static bool settle_memory(struct snapshot *snapshot, int g, struct tally *tally,
     int64_t older_bytes = track_baseline(snapshot, g, tally->group) - tally->others_bytes;
     int64_t charged_bytes =
         charge_leases(snapshot, g, tally, MAX(unowned_bytes - MAX(older_bytes, 0), 0));
-    bool has_taker = charged_bytes != UNKNOWN;
+    bool has_unmeasured_lease = charged_bytes != UNKNOWN;
     charged_bytes = MAX(charged_bytes, 0);
     charged_bytes += charge_contexts(snapshot, g, tally, unowned_bytes - charged_bytes, usage);
     sum_leases(snapshot, g, tally, usage);
@@ -166,7 +166,7 @@ static bool settle_memory(struct snapshot *snapshot, int g, struct tally *tally,
     usage->unexplained =
         is_too_much && !snapshot->scope && !tally->has_unknown && !tally->has_doubtful_unknown;
     usage->is_all_seen = sees_all(gpu);
-    return (has_taker || charged_bytes) && charged_bytes >= tally->doubtful_bytes &&
+    return (has_unmeasured_lease || charged_bytes) && charged_bytes >= tally->doubtful_bytes &&
            !(tally->has_doubtful_unknown && is_too_much);
 }
 

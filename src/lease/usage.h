@@ -1,4 +1,4 @@
-/* Whose the memory on a GPU is, also where the driver does not say, as in a container. */
+/* Who owns the memory on a GPU, even where the driver does not say, as in a container. */
 #pragma once
 
 #include "lease/snapshot.h"

@@ -1,8 +1,8 @@
+/* The public calls that describe a lease. */
 #include "driver/cuda.h"
 #include "lease/measure.h"
 #include "lib/handle.h"
 
-/* The public calls that describe a lease. */
 const char *gpulease_version(void)
 {
     return GPULEASE_VERSION;

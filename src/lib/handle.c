@@ -5,7 +5,7 @@
 #include "lib/tell.h"
 #include "os/child.h"
 
-/* Between signs of life. A killed holder's time in the history is short by one pause at most. */
+/* Between touches of the record. A killed holder's time in the history is short by one at most. */
 #define SHORTEST_PAUSE_NS (100 * MILLISECOND)
 #define LONGEST_PAUSE_NS SECOND
 
@@ -79,11 +79,11 @@ static void *watch(void *unused)
             int64_t now = now_ns(), age_ns = now - lease_grant(handle->lease)->started_ns;
             lease_touch(handle->lease);
             time_limit_follow_changes(&handle->limit, handle->lease);
-            int64_t look_ns = monitor(handle);
+            int64_t monitor_ns = monitor(handle);
             int64_t due_ns =
                 time_limit_enforce(&handle->limit, handle->lease, handle->purpose == FOR_USE);
             int64_t pause_ns = MIN(MAX(age_ns / 20, SHORTEST_PAUSE_NS), LONGEST_PAUSE_NS);
-            next_ns = MIN(next_ns, MIN(MIN(due_ns, look_ns), now + pause_ns));
+            next_ns = MIN(next_ns, MIN(MIN(due_ns, monitor_ns), now + pause_ns));
         }
         struct timespec next = to_timespec(next_ns);
         pthread_cond_timedwait(&has_new_limit, &mutex, &next);

@@ -1,4 +1,5 @@
-/* What a program has in hand: a lease, and what holding it means for a process with no keeper. */
+/* A program's handle on a lease. With no keeper, the process itself must enforce the time limit
+ * and write the history. */
 #pragma once
 
 #include "lib/time_limit.h"

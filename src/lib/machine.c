@@ -1,7 +1,7 @@
+/* The public calls that describe the machine. */
 #include "lease/devices.h"
 #include "lease/status.h"
 
-/* The public calls that describe the machine. */
 int gpulease_devices(struct gpulease_device **devices, struct gpulease_error *error)
 {
     auto_device_table struct device_table table;

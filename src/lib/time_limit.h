@@ -6,7 +6,7 @@
 /* All zero if there is none. */
 struct time_limit {
     bool is_set, has_run_out;
-    int64_t preempted_ns; /* when it had to give way, if it is to be ended for that; else 0 */
+    int64_t preempted_ns; /* when it was chosen to be ended for a waiter; else 0 */
     timer_t timer;        /* kills a process that is stopped, and so cannot end itself */
 };
 

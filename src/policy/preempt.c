@@ -159,9 +159,9 @@ static void try_sparing(struct plan *plan, gpuset gpus, const struct candidate *
         take_all(plan, INT_MAX);
 }
 
-/* Spares whole GPUs, those with the most victims and the dearest first. Then single victims,
+/* Spares whole GPUs, those with the most victims and the highest rank first. Then single victims,
  * smallest first, which leaves the fewest. */
-static void spare_the_needless(struct plan *plan)
+static void minimize_victims(struct plan *plan)
 {
     for (gpuset tried = 0, worst;; tried |= worst) {
         int most = 0;
@@ -193,7 +193,7 @@ static bool choose_victims(struct plan *plan)
         /* Where some are leaving already, one more victim may be more than is needed. */
         if (plan->candidates[0].cause == CAUSE_UNDER_WAY || !take_one(plan, rank)) {
             take_all(plan, rank);
-            spare_the_needless(plan);
+            minimize_victims(plan);
         }
         return true;
     }

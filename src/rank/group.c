@@ -62,7 +62,7 @@ static int find_pool(struct member *member, struct gpulease_error *error)
     return result < 0 ? result : pool_find(&any, &member->node, false, &view, &member->pool, error);
 }
 
-static void introduce(struct member *member)
+static void describe_self(struct member *member)
 {
     struct arrival *self = &member->rendezvous.self;
     const struct gpulease_rank_options *options = &member->options;
@@ -251,10 +251,10 @@ static int follow(struct member *member, struct gpulease_error *error)
     return rendezvous_receive(rendezvous, 0, NEVER, &message, error);
 }
 
-static int attend(struct member *member, struct gpulease_error *error)
+static int join_group(struct member *member, struct gpulease_error *error)
 {
     int result;
-    introduce(member);
+    describe_self(member);
     do {
         member->must_regroup = false;
         result = rendezvous_open(&member->rendezvous, error);
@@ -290,7 +290,7 @@ int rank_acquire(const struct gpulease_request *request,
     if (result == 0)
         result = find_pool(&member, error);
     if (result == 0)
-        result = attend(&member, error);
+        result = join_group(&member, error);
     node_close(&member.node);
     *lease = result == 0 ? member.lease : NULL;
     *assignment = member.assignment;

@@ -93,7 +93,7 @@ static struct gpulease_request request_part(const struct member *member, const s
 }
 
 /* Puts the part beside the job's lease, on that one's terms. */
-static void stand_alone(struct member *member, const struct offer *offer)
+static void unnest_part(struct member *member, const struct offer *offer)
 {
     lease_unnest(member->lease, member->request.terms, offer->outer, offer->arrived_ns);
     /* A whole GPU goes into the history once, however many ranks hold it. */
@@ -124,7 +124,7 @@ int group_lease_part(struct member *member, const struct offer *offer, struct gp
                     assignment->rank);
     if (result < 0)
         return result;
-    stand_alone(member, offer);
+    unnest_part(member, offer);
 
     const struct machine *machine = &lease_grant(member->lease)->machine;
     const char *shown = member->options.show_all ? offer->all : offer->own;

@@ -1,8 +1,8 @@
+/* The public call by which a rank takes its GPUs itself. */
 #include "lib/acquire.h"
 #include "lib/use.h"
 #include "rank/group.h"
 
-/* gpulease_use_rank. */
 static struct gpulease_rank used_rank;
 
 static int restrict_to(struct gpulease *handle, const struct assignment *assignment,

@@ -9,7 +9,7 @@
 
 static void check_injection(struct doctor *doctor)
 {
-    const char *injected = getenv("CUDA_INJECTION64_PATH");
+    const char *injected = getenv(HOOK_VARIABLE);
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     bool is_pending = visible_is_pending(visible);
     bool is_set = injected && *injected;
@@ -31,8 +31,7 @@ void check_hook(struct doctor *doctor)
     else
         doctor_finds(doctor, LEVEL_PROBLEM,
                      "the hook does not load (%s), so no job is kept inside its lease; install "
-                     "gpulease whole, with "
-                     "lib/ beside bin/",
+                     "gpulease whole, with lib/ beside bin/",
                      dlerror());
     check_injection(doctor);
 }

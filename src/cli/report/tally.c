@@ -40,7 +40,7 @@ static int compare_rows(const void *a, const void *b)
     const struct tally_row *left = a, *right = b;
     double left_ms = left->sums.whole_ms + left->sums.share_ms;
     double right_ms = right->sums.whole_ms + right->sums.share_ms;
-    return left_ms != right_ms ? (left_ms < right_ms ? 1 : -1) : strcmp(left->name, right->name);
+    return left_ms != right_ms ? COMPARE(right_ms, left_ms) : strcmp(left->name, right->name);
 }
 
 void tally_sort(struct tally *tally)

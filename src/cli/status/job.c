@@ -1,12 +1,12 @@
 #include "cli/status/job.h"
 
+#include "batch/words.h"
 #include "cli/view/fields.h"
 
 #include <inttypes.h>
 
 #define NAME_WIDTH 10
 #define LINE_SIZE 4096
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%"
 
 static void draw_line(const struct screen *screen, const char *name, const char *text)
 {
@@ -25,15 +25,6 @@ static void draw_path(const struct screen *screen, const json_t *job, const char
     }
 }
 
-static void put_quoted(FILE *out, const char *word)
-{
-    const char *quote = *word && !word[strspn(word, PLAIN_CHARACTERS)] ? "" : "'";
-    fputs(quote, out);
-    for (; *word; word++)
-        fprintf(out, *word == '\'' ? "'\\%c'" : "%c", *word);
-    fputs(quote, out);
-}
-
 static void draw_command(const struct screen *screen, const json_t *command)
 {
     if (!json_array_size(command))
@@ -41,7 +32,7 @@ static void draw_command(const struct screen *screen, const json_t *command)
     screen_print(screen, FAINT, "%-*s", NAME_WIDTH - 1, "command");
     for_each_element(word, command) {
         fputc(' ', screen->out);
-        put_quoted(screen->out, json_is_string(word) ? json_string_value(word) : "");
+        words_quote(screen->out, json_is_string(word) ? json_string_value(word) : "");
     }
     fputc('\n', screen->out);
 }

@@ -57,7 +57,7 @@ static bool is_in_tail(const struct tail *tail, const char *id)
 }
 
 /* Whether a detached job is worth a row, and has none in the other tables. */
-static bool is_news(const json_t *job, const json_t *status, const struct tail *tail)
+static bool needs_row(const json_t *job, const json_t *status, const struct tail *tail)
 {
     const char *id = field_text(job, "id"), *state = field_text(job, "state");
     if (text_lists("pending,queued,running,elsewhere", state))
@@ -81,7 +81,7 @@ static void add_detached(struct table *table, const json_t *job, int64_t now_ms)
     table_text(table, PLAIN, field_text(job, "label"));
 }
 
-static void tell_of_interrupted(const struct screen *screen, const json_t *jobs)
+static void draw_interrupted(const struct screen *screen, const json_t *jobs)
 {
     char text[128];
     int count = 0;
@@ -109,7 +109,7 @@ void status_draw_recent(const struct screen *screen, const json_t *status)
     auto_json json_t *jobs = store_describe_recent(RECENT_ROWS);
     int rows = 0;
     for_each_element(job, jobs)
-        if (is_news(job, status, &tail) && rows++ < DETACHED_ROWS)
+        if (needs_row(job, status, &tail) && rows++ < DETACHED_ROWS)
             add_detached(&table, job, now_ms);
     for (int i = tail.count - 1; i >= MAX(tail.count - RECENT_ROWS, 0); i--) {
         const struct history_line *line = &tail.lines[i % RECENT_ROWS];
@@ -117,5 +117,5 @@ void status_draw_recent(const struct screen *screen, const json_t *status)
             add_ended(&table, line, now_ms);
     }
     table_finish(&table, screen, "\n");
-    tell_of_interrupted(screen, jobs);
+    draw_interrupted(screen, jobs);
 }

@@ -1,4 +1,4 @@
-#include "batch/handoff.h"
+#include "batch/delegate.h"
 
 #include "detach/detach.h"
 #include "job/say.h"
@@ -26,7 +26,7 @@ static void add_option(const char *name, const char *value, void *arguments)
     arguments_add(arguments, "--%s%s%s", name, *value ? "=" : "", value);
 }
 
-int batch_hand_over(struct batch *batch, struct arguments *arguments)
+int batch_delegate(struct batch *batch, struct arguments *arguments)
 {
     const struct batch_options *options = batch->options;
     auto_free char *run = realpath(batch->logs.path, NULL);
@@ -63,7 +63,7 @@ int batch_detach(struct batch *batch)
         arguments_add(&arguments, "--array=%d", options->elements);
     for (char *const *value = options->sbatch; *value; value++)
         arguments_add(&arguments, "--sbatch=%s", *value);
-    int status = batch_hand_over(batch, &arguments);
+    int status = batch_delegate(batch, &arguments);
     return status ? status
                   : detach(&(struct detach_options){.argv = arguments.items,
                                                     .label = options->request.label});

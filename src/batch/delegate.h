@@ -6,7 +6,7 @@
 
 /* Stores the list in the run, and adds what follows `gpulease batch` for the other process. That
  * needs the run's lock, so this one gives it up. */
-int batch_hand_over(struct batch *batch, struct arguments *arguments);
+int batch_delegate(struct batch *batch, struct arguments *arguments);
 
 /* --detach. Returns the exit status. */
 int batch_detach(struct batch *batch);
