@@ -85,8 +85,8 @@ static void put_parking_states(json_t *jobs)
             continue;
         auto_control struct control control =
             control_open(&folder, id_parse(field_text(job, "id")));
-        uint32_t phase = usage_read_head(control.file.fd).parking.phase;
-        json_put(job, "state", json_string(parking_state_names[parking_state_of(phase)]));
+        struct parking parking = usage_read_head(control.file.fd).parking;
+        json_put(job, "state", json_string(parking_state_names[parking_state_of(parking.phase)]));
     }
 }
 
