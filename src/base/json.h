@@ -1,6 +1,7 @@
 /* gpulease's conventions in JSON: text is cleaned, and the unknown is null. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/units.h"
 
 #include <jansson.h>

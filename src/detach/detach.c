@@ -1,5 +1,6 @@
 #include "detach/detach.h"
 
+#include "base/units.h"
 #include "detach/detached_keeper.h"
 #include "detach/id_lookup.h"
 #include "job/say.h"

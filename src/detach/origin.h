@@ -2,7 +2,9 @@
  * folder: they come from the owner's store, or from /proc. */
 #pragma once
 
+#include "base/json.h"
 #include "detach/store.h"
+#include "lease/control.h"
 
 void origin_of_stored(json_t *object, const struct store *store, uint64_t id,
                       const struct spec *spec);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "driver/nvml_api.h"
-#include "driver/reading.h"
 
 /* `nvml` starts as all zeros, and stays attached until nvml_stop. */
 int nvml_read(struct nvml *nvml, const struct machine *earlier, struct reading_options options,

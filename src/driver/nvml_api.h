@@ -1,7 +1,7 @@
 /* The part of NVML that gpulease calls, declared here so that building needs no toolkit. */
 #pragma once
 
-#include "base/base.h"
+#include "driver/reading.h"
 
 enum {
     NVML_SUCCESS = 0,

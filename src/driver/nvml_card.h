@@ -2,7 +2,6 @@
 #pragma once
 
 #include "driver/nvml_api.h"
-#include "driver/reading.h"
 
 #define MAX_INSTANCES 16 /* of one card; NVIDIA's have 7 at most */
 

@@ -1,7 +1,5 @@
 #include "lease/index_drain.h"
 
-#include "state/drain.h"
-
 struct word index_drain_name(const struct machine *machine, int g)
 {
     return word_of("index-%d-of-%d", machine->gpus[g].index,

@@ -2,8 +2,7 @@
  * The name has the number of cards too, since a container with fewer counts them differently. */
 #pragma once
 
-#include "policy/gpu.h"
-#include "state/folder.h"
+#include "state/drain.h"
 
 /* What the calls of state/drain.h take in place of a UUID. */
 struct word index_drain_name(const struct machine *machine, int g);

@@ -1,5 +1,6 @@
 #include "state/folder.h"
 
+#include "base/clock.h"
 #include "base/units.h"
 #include "os/proc.h"
 

@@ -1,5 +1,6 @@
 #include "state/wake_fifo.h"
 
+#include "base/clock.h"
 #include "base/units.h"
 
 #include <sys/ioctl.h>
