@@ -344,3 +344,15 @@ def test_a_worker_of_each_loses_no_output_when_it_is_ended(machine):
     code = "import os, signal; print('kept'); os.kill(os.getpid(), signal.SIGTERM)"
     result = machine.run("each", "-n", 1, PYTHON, "-c", code, env={"PYTHONUNBUFFERED": None})
     assert result.stdout == "kept\n"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("gpu all lost 999", "is failing"), ("fault cuDeviceGetCount 999", "it has failed")],
+)
+def test_acquire_names_a_fault_that_hides_every_gpu_from_cuda(machine, fault, cause):
+    script = Script(machine, "import gpulease; cuda(); pause('started'); gpulease.acquire()")
+    script.wait_for("started")
+    machine.set(fault)
+    script.finish(1)
+    assert cause in script.process.stderr and "nvidia-smi" in script.process.stderr

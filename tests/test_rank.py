@@ -57,7 +57,7 @@ VISIBLE = ("sh", "-c", "echo $CUDA_VISIBLE_DEVICES")
         ("-n 4 --gpus-per-rank 1 --on 2,3", ["2", "3"]),
     ],
 )
-def test_sets_are_dealt_round(machine, options, expected):
+def test_sets_are_assigned_round_robin(machine, options, expected):
     assert lines(launch(machine, len(expected), *RANK, *options.split(), *VISIBLE)) == expected
 
 

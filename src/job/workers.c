@@ -69,19 +69,12 @@ bool workers_reap(struct workers *workers)
     return pid == 0 || errno != ECHILD;
 }
 
-static void send_signal(pid_t pid, void *number)
-{
-    kill(pid, *(int *)number);
-    /* A stopped process would not act on it. */
-    kill(pid, SIGCONT);
-}
-
 void workers_terminate(struct workers *workers)
 {
     if (workers->kill_ns != NEVER)
         return;
     workers->kill_ns = now_ns() + GRACE_NS;
-    proc_visit_descendants(send_signal, &(int){SIGTERM});
+    proc_signal_descendants(SIGTERM);
 }
 
 static void forget_terminal(struct workers *workers)
@@ -95,7 +88,7 @@ void workers_kill_if_due(struct workers *workers)
 {
     if (now_ns() < workers->kill_ns)
         return;
-    proc_visit_descendants(send_signal, &(int){SIGKILL});
+    proc_signal_descendants(SIGKILL);
     workers->kill_ns = now_ns() + SECOND / 4;
     /* A killed shell or editor cannot restore the terminal, and the user's shell will not, since it
      * sees the wrapper exit normally. */

@@ -10,6 +10,7 @@
 #include "lease/waiters.h"
 #include "lease/wakeups.h"
 #include "policy/explain.h"
+#include "policy/preempt.h"
 
 #define SETTINGS_LAST_NS (5 * SECOND)
 /* Every monitor's look reads every lease, so the more leases there are, the less often each looks.
@@ -194,18 +195,6 @@ static void tell(struct lease *lease, struct monitor_report *report)
     }
 }
 
-/* Whether the rules could choose it now, going by the lease alone. */
-static bool is_eligible(const struct lease *lease)
-{
-    const struct policy *policy = &lease->node.settings.policy;
-    struct yielding yielding = parkable_yielding(&lease->record.head, lease->monitor.table.head);
-    if (yielding.how != YIELDS_BY_PARKING)
-        return yielding.how == YIELDS_BY_ENDING;
-    return yielding.is_preemptible || yielding.grows ||
-           (yielding.idle_at_ns && now_ns() >= yielding.idle_at_ns) ||
-           (policy->preempts_fairly && now_ns() - yielding.resumed_ns >= policy->min_run_ns);
-}
-
 struct monitor_report monitor_step(struct lease *lease)
 {
     struct monitor *monitor = &lease->monitor;
@@ -244,7 +233,9 @@ struct monitor_report monitor_step(struct lease *lease)
     else
         resumer_stop(&monitor->resumer);
 
-    bool looks = state == JOB_IS_RUNNING && !*report.news && is_eligible(lease);
+    struct yielding yielding = parkable_yielding(&lease->record.head, monitor->table.head);
+    bool looks = state == JOB_IS_RUNNING && !*report.news &&
+                 preempt_may_choose(&yielding, &settings->policy, now_ns());
     if (state == JOB_IS_RUNNING && is_asked)
         serve_owner(lease);
     else if (looks && now_ns() >= monitor->look_ns)

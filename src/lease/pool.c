@@ -88,6 +88,10 @@ static int check_view(const struct gpulease_request *request, const struct machi
         return fail(error, GPULEASE_IMPOSSIBLE,
                     "this Slurm job was given no GPU (CUDA_VISIBLE_DEVICES is unset); ask Slurm "
                     "with --gres=gpu:N, or name GPUs with --on");
+    if (!view->value && !view->gpus)
+        return fail(error, GPULEASE_DRIVER,
+                    "CUDA shows this process no GPU: it has failed, or found none when it started; "
+                    "see nvidia-smi, and start the program again");
     if (!view->value) {
         REFUSE_IF_SHORT(view->gpus, "CUDA shows this process %d", gpuset_count(view->gpus));
         return 0;
@@ -138,6 +142,9 @@ int pool_find(const struct gpulease_request *request, const struct node *node, b
     bool is_for_another = request->resumes || request->extends;
     *view = (struct view){.gpus = named};
     int result = is_for_another ? 0 : view_resolve(machine, settings, with_order, view, error);
+    /* CUDA leaves failing GPUs out. They are taken out below instead, which names their fault. */
+    if (!view->value)
+        view->gpus |= named & ~machine_working(machine);
     if (result == 0)
         result = check_view(request, machine, view, error);
     if (result == 0 && request->on[0])

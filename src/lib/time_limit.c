@@ -51,11 +51,6 @@ static void announce(const struct lease *lease)
                  duration_text(GRACE_NS).text);
 }
 
-static void send_signal(pid_t pid, void *number)
-{
-    kill(pid, *(int *)number);
-}
-
 /* A process that outlives the signal writes its history when it ends, which gives its true time. */
 static void end_process(const struct time_limit *limit, struct lease *lease, int number,
                         bool with_descendants)
@@ -64,7 +59,7 @@ static void end_process(const struct time_limit *limit, struct lease *lease, int
     if (sigaction(number, NULL, &action) < 0 || action.sa_handler == SIG_DFL)
         lease_log(lease, time_limit_outcome(limit, &(struct outcome){OUTCOME_SIGNALLED, number}));
     if (with_descendants)
-        proc_visit_descendants(send_signal, &number);
+        proc_signal_descendants(number);
     kill(getpid(), number);
 }
 

@@ -132,6 +132,18 @@ void proc_visit_descendants(void (*visit)(pid_t pid, void *context), void *conte
     free(found.pids);
 }
 
+static void send_signal(pid_t pid, void *number)
+{
+    kill(pid, *(int *)number);
+    /* A stopped process would not act on it. */
+    kill(pid, SIGCONT);
+}
+
+void proc_signal_descendants(int number)
+{
+    proc_visit_descendants(send_signal, &number);
+}
+
 const char *proc_boot_id(void)
 {
     static __thread char id[37];

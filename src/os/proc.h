@@ -35,6 +35,7 @@ bool proc_has_mapped(pid_t pid, const char *file);         /* any part of its pa
 
 /* Calls `visit` for every descendant of this process, parents first. */
 void proc_visit_descendants(void (*visit)(pid_t pid, void *context), void *context);
+void proc_signal_descendants(int number);
 
 /* Identifies this process's PID namespace. */
 uint64_t proc_pid_namespace(void);

@@ -31,6 +31,26 @@ static gpuset kept_by(const struct world *world, uid_t uid)
     return gpus;
 }
 
+static bool is_idle(const struct yielding *yielding, int64_t time_ns)
+{
+    return yielding->idle_at_ns && time_ns >= yielding->idle_at_ns;
+}
+
+static bool has_had_its_run(const struct yielding *yielding, const struct policy *policy,
+                            int64_t time_ns)
+{
+    return policy->preempts_fairly && time_ns - yielding->resumed_ns >= policy->min_run_ns;
+}
+
+bool preempt_may_choose(const struct yielding *yielding, const struct policy *policy,
+                        int64_t time_ns)
+{
+    if (yielding->how != YIELDS_BY_PARKING)
+        return yielding->how == YIELDS_BY_ENDING;
+    return yielding->is_preemptible || yielding->grows || is_idle(yielding, time_ns) ||
+           has_had_its_run(yielding, policy, time_ns);
+}
+
 static enum park_cause find_cause(const struct world *world, const struct holder *holder,
                                   const struct waiter *waiter)
 {
@@ -40,7 +60,7 @@ static enum park_cause find_cause(const struct world *world, const struct holder
         return CAUSE_NONE;
     if (yielding->how == YIELDS_ALREADY)
         return CAUSE_UNDER_WAY;
-    if (can_park && yielding->idle_at_ns && world->now_ns >= yielding->idle_at_ns)
+    if (can_park && is_idle(yielding, world->now_ns))
         return CAUSE_IDLE;
     /* Were this one to need more too, both would wait inside CUDA, where neither can be parked. */
     if (can_park && yielding->grows && waiter->extends && !waiter->can_rerun &&
@@ -50,11 +70,9 @@ static enum park_cause find_cause(const struct world *world, const struct holder
         return CAUSE_NONE;
     if (yielding->is_preemptible)
         return CAUSE_PREEMPTIBLE;
-    bool has_had_its_run = world->now_ns - yielding->resumed_ns >= world->policy.min_run_ns;
-    return can_park && world->policy.preempts_fairly && has_had_its_run &&
-                   holder->uid != waiter->uid
-               ? CAUSE_FAIR
-               : CAUSE_NONE;
+    bool is_fair =
+        holder->uid != waiter->uid && has_had_its_run(yielding, &world->policy, world->now_ns);
+    return can_park && is_fair ? CAUSE_FAIR : CAUSE_NONE;
 }
 
 static void add_holder(const struct plan *plan, const struct holder *holder,

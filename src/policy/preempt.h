@@ -8,3 +8,7 @@
  * gives the waiter VERDICT_PREEMPT and returns true. */
 bool preempt_plan(struct world *world, const struct occupancy *starts, struct standing standing,
                   struct waiter *waiter);
+
+/* Whether there could be a waiter for which this holder would be chosen now. */
+bool preempt_may_choose(const struct yielding *yielding, const struct policy *policy,
+                        int64_t time_ns);

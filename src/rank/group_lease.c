@@ -120,7 +120,7 @@ int group_lease_part(struct member *member, const struct offer *offer, struct gp
     int result = ask_and_wait(member, &part, &member->lease, error);
     if (result == GPULEASE_IMPOSSIBLE && has_lost_gpu(member, &part))
         return fail(error, GPULEASE_DRIVER,
-                    "a GPU dealt to rank %d has failed; see nvidia-smi, and start the job again",
+                    "a GPU given to rank %d has failed; see nvidia-smi, and start the job again",
                     assignment->rank);
     if (result < 0)
         return result;

@@ -43,9 +43,9 @@ EXCUSES = {
     "impatient": "no GPU within",
     "full disks": "No space left on device",
     "hangs": "driver has not answered",
-    "lost GPUs": "still work|is failing|simjob: cu|hides every GPU|CUDA shows this process 0"
+    "lost GPUs": "still work|is failing|simjob: cu|hides every GPU|shows this process no GPU"
     "|answered only one of"
-    "|dealt to rank .* has failed|enclosing lease .*(has|allows) ",
+    "|given to rank .* has failed|enclosing lease .*(has|allows) ",
     "wipes": "enclosing lease .* was deleted|state folder .*No such file|is not a live lease"
     "|no GPU within .* record is missing|cannot be parked: the state folder was deleted",
     "SIGSTOP": "arrive|not answer|cannot be parked: a process is stopped",
