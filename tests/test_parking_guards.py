@@ -183,6 +183,24 @@ def test_a_parked_job_resumes_after_the_state_folder_was_deleted(machine):
     script.wait_for("kernel1")
 
 
+@pytest.mark.parametrize("keepers_live", [True, False])
+def test_two_parked_jobs_take_turns_after_the_state_folder_was_deleted(machine, keepers_live):
+    scripts = []
+    for label in ("first", "second"):
+        scripts.append(worker(machine, "--label", label))
+        park(machine, label)
+        scripts[-1].resume()
+    for label in () if keepers_live else ("first", "second"):
+        os.kill(lease_of(machine, label)["pid"], signal.SIGKILL)
+    machine.execute("rm", "-rf", machine.state_dir)
+    while scripts:
+        (resumed,) = until(lambda: [each for each in scripts if "kernel1" in each.process.stdout])
+        assert machine.run("run", "--wait=0", "true").returncode == 75
+        resumed.process.popen.stdin.close()
+        scripts.remove(resumed)
+    assert machine.run("run", "true").returncode == 0
+
+
 def test_a_child_of_use_that_its_owner_parked_resumes_once_the_parent_is_killed(machine):
     code = "import gpulease; gpulease.use(label='worker'); subprocess.run(['simjob', '--gate=-'])"
     script = Script(machine, code)

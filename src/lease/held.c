@@ -19,11 +19,10 @@ struct lease_fds lease_fds(const struct lease *lease)
 bool lease_maintain(struct lease *lease)
 {
     enum record_health health = claim_check_record(lease);
+    lease->record.head.flags |= health == RECORD_REMOVED ? RECORD_REPUBLISHED : 0;
     if (health == RECORD_REMOVED && folder_open(&lease->node.folder, NULL) == 0 &&
-        claim_publish(lease, &lease->record, NULL) == 0) {
+        claim_publish(lease, &lease->record, NULL) == 0)
         gpu_locks_take(&lease->node.folder, &lease->record);
-        lease->was_republished = true;
-    }
     lease_touch(lease);
     return health != RECORD_CANCELLED;
 }

@@ -46,7 +46,6 @@ struct lease {
     /* While it is held. */
     struct grant grant;
     int mps_fd;
-    bool was_republished; /* its record was deleted */
     struct monitor monitor;
 
     /* Last, since they are large and mostly unused, and need not be zeroed. */

@@ -163,9 +163,8 @@ static void publish(struct lease *lease, int64_t idle_limit_ns)
 {
     struct parking *parking = parking_of(lease);
     struct usage_summary usage = usage_summarize(lease->monitor.table.fd);
-    /* A record that has been made anew has another table than the one that the hooks have. */
     parking->obstacle =
-        lease->was_republished
+        lease->record.head.flags & RECORD_REPUBLISHED
             ? PARKING_RECORD_LOST
             : parkable_by_record(&lease->record.head, lease->record.gpus[0].uuid, &usage);
     parking->idle_limit_ns = idle_limit_ns == NEVER ? 0 : idle_limit_ns;

@@ -2,7 +2,8 @@
 
 #include "driver/probe.h"
 #include "lease/control.h"
-#include "state/parking.h"
+#include "lease/internal.h"
+#include "state/gpu_lock.h"
 
 /* Otherwise the job, being at the front of the queue, would take back what it has just left. */
 static bool is_left_to_waiter(const struct parking *parking, const struct folder *folder)
@@ -42,6 +43,13 @@ static int ask(struct resumer *resumer, const struct usage_head *usage, const st
                      &resumer->lease, NULL);
 }
 
+/* Through the resumer's own descriptors, so that the mark cannot outlive it. */
+static void mark_parked(const struct resumer *resumer, bool is_parked)
+{
+    const struct lease *lease = resumer->lease;
+    gpu_locks_mark_parked(&lease->node.folder, lease->request.resumes, is_parked);
+}
+
 void resumer_step(struct resumer *resumer, struct usage_table *table, const struct folder *folder,
                   const struct record *record)
 {
@@ -57,16 +65,21 @@ void resumer_step(struct resumer *resumer, struct usage_table *table, const stru
         resumer->lease ? lease_poll(resumer->lease, NULL) : ask(resumer, table->head, record);
     if (result < 0)
         resumer->retry_ns = now_ns() + SECOND;
-    if (lease_state(resumer->lease) == LEASE_HELD)
+    if (lease_state(resumer->lease) == LEASE_HELD) {
+        mark_parked(resumer, false);
         parking_change(parking, phase, JOB_IS_RESUMING);
+    }
     if (lease_state(resumer->lease) != LEASE_WAITING)
         resumer_stop(resumer);
+    else if (record_has_ended(table->fd))
+        mark_parked(resumer, true);
 }
 
 void resumer_stop(struct resumer *resumer)
 {
     if (!resumer->lease)
         return;
+    mark_parked(resumer, false);
     lease_end(resumer->lease, NULL);
     resumer->lease = NULL;
     probe_stop();

@@ -121,12 +121,15 @@ static int load_held(const char *name, void *context)
     usage_apply_growth(&usage.head, &record.head.terms);
     if (!grow(&snapshot->held, snapshot->held_count, sizeof *snapshot->held))
         return -1;
+    bool is_marked =
+        record.head.flags & RECORD_REPUBLISHED && gpu_locks_are_marked_parked(snapshot->folder, id);
     snapshot->held[snapshot->held_count++] = (struct held_entry){
         .head = record.head,
         .uid = file.uid,
         .gpus = snapshot_gpus(snapshot, &record, true),
         .cancelled = control_has(file.mode, CONTROL_CANCEL),
-        .is_parked = is_parked(&usage.head.parking) || id == snapshot->resumed_id,
+        .is_parked = is_parked(&usage.head.parking) || id == snapshot->resumed_id || is_marked,
+        .is_marked_parked = is_marked,
         .usage = usage,
     };
     return 0;
@@ -236,6 +239,9 @@ static bool has_taken_more(const struct snapshot *snapshot, gpuset gpus)
          entry < snapshot->held + snapshot->held_count; entry++) {
         struct stat status;
         bool was_parked = is_parked(&entry->usage.head.parking) && !snapshot->scope;
+        if (entry->is_marked_parked && entry->gpus & gpus &&
+            !gpu_locks_are_marked_parked(snapshot->folder, entry->head.id))
+            return true;
         if (!(was_parked || entry->head.flags & RECORD_GROWS) || !(entry->gpus & gpus))
             continue;
         auto_close int fd = folder_open_file(snapshot->folder->held, id_text(entry->head.id).text,

@@ -3,7 +3,8 @@
 #include "base/hash.h"
 #include "base/units.h"
 
-#define SPAN (INT64_C(1) << 30) /* of one GPU's bytes */
+#define SPAN (INT64_C(1) << 30)                      /* of one GPU's bytes */
+#define FIRST_MARK (((INT64_C(1) << 32) + 1) * SPAN) /* past the last GPU's */
 
 enum {
     ON_FOLDER,
@@ -54,13 +55,56 @@ void gpu_locks_drop(const struct folder *folder, const struct record *record)
     set_locks(folder, record, F_UNLCK);
 }
 
-static bool is_locked(const struct anchor *anchor, off_t from, off_t to)
+static struct flock mark_of(uint64_t id, short type)
+{
+    return (struct flock){.l_type = type, .l_start = FIRST_MARK + (off_t)(id % SPAN), .l_len = 1};
+}
+
+void gpu_locks_mark_parked(const struct folder *folder, uint64_t id, bool is_parked)
+{
+    struct flock mark = mark_of(id, is_parked ? F_RDLCK : F_UNLCK);
+    fcntl(folder_outermost(folder), F_OFD_SETLK, &mark);
+}
+
+bool gpu_locks_are_marked_parked(const struct folder *folder, uint64_t id)
+{
+    struct flock mark = mark_of(id, F_WRLCK);
+    return fcntl(folder_outermost(folder), F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
+}
+
+/* Any one lock on these bytes, which may be none: F_UNLCK. In doubt, they are all locked. */
+static struct flock find_lock(const struct anchor *anchor, off_t from, off_t to)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_start = anchor->base + from, .l_len = to - from};
     if (from >= to || anchor->fd < 0)
-        return false;
-    return fcntl(anchor->fd, F_OFD_GETLK, &lock) == 0 ? lock.l_type != F_UNLCK
-                                                      : is_passing_failure();
+        lock.l_type = F_UNLCK;
+    else if (fcntl(anchor->fd, F_OFD_GETLK, &lock) < 0)
+        lock = (struct flock){.l_type = is_passing_failure() ? F_WRLCK : F_UNLCK};
+    return lock;
+}
+
+static bool is_locked(const struct anchor *anchor, off_t byte)
+{
+    return find_lock(anchor, byte, byte + 1).l_type != F_UNLCK;
+}
+
+/* The kernel may name any of the locks, so on meeting a parked lease's this looks below it first.
+ */
+static bool has_holder(const struct folder *folder, const struct anchor *anchor, off_t from,
+                       off_t to)
+{
+    for (off_t end = to; from < to;) {
+        struct flock lock = find_lock(anchor, from, end);
+        if (lock.l_type == F_UNLCK) {
+            from = end + 1;
+            end = to;
+        } else if (lock.l_len == 1 && gpu_locks_are_marked_parked(folder, (uint64_t)lock.l_start)) {
+            end = lock.l_start - anchor->base;
+        } else {
+            return true;
+        }
+    }
+    return false;
 }
 
 static int compare_bytes(const void *a, const void *b)
@@ -68,13 +112,14 @@ static int compare_bytes(const void *a, const void *b)
     return (int)(*(const uint64_t *)a % SPAN) - (int)(*(const uint64_t *)b % SPAN);
 }
 
-/* Whether any byte is locked but those of the ids, which are in order. */
-static bool has_other_lock(const struct anchor *anchor, const uint64_t *ids, int count)
+/* Whether any byte has a holder but those of the ids, which are in order. */
+static bool has_other_lock(const struct folder *folder, const struct anchor *anchor,
+                           const uint64_t *ids, int count)
 {
     off_t from = 0;
     for (int i = 0; i <= count; i++) {
         off_t to = i < count ? (off_t)(ids[i] % SPAN) : SPAN;
-        if (is_locked(anchor, from, to))
+        if (has_holder(folder, anchor, from, to))
             return true;
         from = to + 1;
     }
@@ -86,8 +131,8 @@ static bool is_within_foreign_lease(const struct anchor *anchors)
 {
     uint64_t enclosing = id_parse(getenv("GPULEASE_ID"));
     off_t byte = (off_t)(enclosing % SPAN);
-    return enclosing && is_locked(&anchors[ON_DRIVER], byte, byte + 1) &&
-           !is_locked(&anchors[ON_FOLDER], byte, byte + 1);
+    return enclosing && is_locked(&anchors[ON_DRIVER], byte) &&
+           !is_locked(&anchors[ON_FOLDER], byte);
 }
 
 bool gpu_lock_has_other_holder(const struct folder *folder, const char *uuid, uint64_t *ids,
@@ -96,7 +141,8 @@ bool gpu_lock_has_other_holder(const struct folder *folder, const char *uuid, ui
     struct anchor anchors[ANCHOR_COUNT];
     find_anchors(folder, uuid, anchors);
     qsort(ids, (size_t)count, sizeof *ids, compare_bytes);
-    return has_other_lock(&anchors[ON_FOLDER], ids, count) ||
-           has_other_lock(&anchors[ON_PARENT], ids, count) ||
-           (has_other_lock(&anchors[ON_DRIVER], ids, count) && !is_within_foreign_lease(anchors));
+    return has_other_lock(folder, &anchors[ON_FOLDER], ids, count) ||
+           has_other_lock(folder, &anchors[ON_PARENT], ids, count) ||
+           (has_other_lock(folder, &anchors[ON_DRIVER], ids, count) &&
+            !is_within_foreign_lease(anchors));
 }

@@ -31,6 +31,7 @@ enum record_flags {
     RECORD_GROWS = 2048,         /* its promise is in its usage table, once it has grown */
     RECORD_EXTENDS = 4096,       /* it asks for more memory for the lease whose id is its note */
     RECORD_CAN_RERUN = 8192,     /* batch or submit would run its job again */
+    RECORD_REPUBLISHED = 16384,  /* it was deleted, and the job's hooks have the old usage table */
 };
 
 struct record_head {
