@@ -201,6 +201,20 @@ def test_two_parked_jobs_take_turns_after_the_state_folder_was_deleted(machine, 
     assert machine.run("run", "true").returncode == 0
 
 
+@pytest.mark.parametrize("keeper_lives", [True, False])
+def test_a_job_with_a_lease_inside_resumes_after_the_state_folder_was_deleted(
+    machine, keeper_lives
+):
+    script = worker(machine, code=f"import gpulease; gpulease.use(label='inner'){WORKER}")
+    park(machine)
+    script.resume()
+    if not keeper_lives:
+        os.kill(lease_of(machine)["pid"], signal.SIGKILL)
+    machine.execute("rm", "-rf", machine.state_dir)
+    until(lambda: "kernel1" in script.process.stdout)
+    assert machine.run("run", "--wait=0", "true").returncode == 75
+
+
 def test_a_child_of_use_that_its_owner_parked_resumes_once_the_parent_is_killed(machine):
     code = "import gpulease; gpulease.use(label='worker'); subprocess.run(['simjob', '--gate=-'])"
     script = Script(machine, code)

@@ -8,6 +8,7 @@ import struct
 
 import pytest
 from rig import ALICE, BOB, Machine, until
+from rig.python import Script
 
 pytestmark = pytest.mark.machine("one")
 
@@ -60,6 +61,17 @@ def test_deleting_the_folder_loses_no_lease_and_no_waiter(machine):
     for job in (holder, *waiters):
         job.open_gate()
     assert [waiter.wait() for waiter in waiters] == [0, 0, 0]
+
+
+def test_a_program_with_no_keeper_puts_its_record_back(machine):
+    script = Script(machine, "import gpulease; lease = gpulease.acquire(); pause('held')")
+    script.wait_for("held")
+    (before,) = machine.status()["leases"]
+    shutil.rmtree(machine.state_dir, ignore_errors=True)
+    (after,) = until(lambda: machine.status()["leases"])
+    assert after["id"] == before["id"]
+    script.finish()
+    assert machine.run("run", "--wait", 0, "true").returncode == 0
 
 
 @pytest.mark.parametrize("damage", [b"", b"\xff" * 4096, None])

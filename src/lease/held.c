@@ -16,20 +16,22 @@ struct lease_fds lease_fds(const struct lease *lease)
         {lease->record_fd, folder->root, folder_outermost(folder), lease->mps_fd}};
 }
 
-bool lease_maintain(struct lease *lease)
+void lease_keep_record(struct lease *lease)
 {
-    enum record_health health = claim_check_record(lease);
-    lease->record.head.flags |= health == RECORD_REMOVED ? RECORD_REPUBLISHED : 0;
-    if (health == RECORD_REMOVED && folder_open(&lease->node.folder, NULL) == 0 &&
-        claim_publish(lease, &lease->record, NULL) == 0)
-        gpu_locks_take(&lease->node.folder, &lease->record);
-    lease_touch(lease);
-    return health != RECORD_CANCELLED;
+    if (is_unlinked(lease->record_fd)) {
+        lease->record.head.flags |= RECORD_REPUBLISHED;
+        if (folder_open(&lease->node.folder, NULL) == 0 &&
+            claim_publish(lease, &lease->record, NULL) == 0)
+            gpu_locks_take(&lease->node.folder, &lease->record);
+    }
+    record_touch(lease->record_fd);
 }
 
-void lease_touch(const struct lease *lease)
+bool lease_maintain(struct lease *lease)
 {
-    record_touch(lease->record_fd);
+    bool is_cancelled = claim_check_record(lease) == RECORD_CANCELLED;
+    lease_keep_record(lease);
+    return !is_cancelled;
 }
 
 void lease_annotate(struct lease *lease, const char *note, int flags)

@@ -16,8 +16,9 @@ struct lease_fds lease_fds(const struct lease *lease);
  * false if the lease has been cancelled. */
 bool lease_maintain(struct lease *lease);
 
-/* The part of that which another thread may do: notes that the holder is still alive. */
-void lease_touch(const struct lease *lease);
+/* The part of that which a program with no keeper does too: puts the record back if it was deleted,
+ * and notes that the holder is still alive. */
+void lease_keep_record(struct lease *lease);
 
 /* Sets the text that status shows beside the lease, and adds enum record_flags. */
 void lease_annotate(struct lease *lease, const char *note, int flags);

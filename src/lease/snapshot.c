@@ -96,6 +96,15 @@ static void sweep(struct snapshot *snapshot, uint64_t id, const struct record *r
     }
 }
 
+/* The lease around it may have no record at all. A resumer cannot see its own mark. */
+static bool is_marked_parked(const struct snapshot *snapshot, const struct record_head *head)
+{
+    return head->flags & RECORD_REPUBLISHED &&
+           (gpu_locks_are_marked_parked(snapshot->folder, head->id) ||
+            (head->parent && (head->parent == snapshot->resumed_id ||
+                              gpu_locks_are_marked_parked(snapshot->folder, head->parent))));
+}
+
 static int load_held(const char *name, void *context)
 {
     struct snapshot *snapshot = context;
@@ -121,8 +130,7 @@ static int load_held(const char *name, void *context)
     usage_apply_growth(&usage.head, &record.head.terms);
     if (!grow(&snapshot->held, snapshot->held_count, sizeof *snapshot->held))
         return -1;
-    bool is_marked =
-        record.head.flags & RECORD_REPUBLISHED && gpu_locks_are_marked_parked(snapshot->folder, id);
+    bool is_marked = is_marked_parked(snapshot, &record.head);
     snapshot->held[snapshot->held_count++] = (struct held_entry){
         .head = record.head,
         .uid = file.uid,
@@ -240,7 +248,7 @@ static bool has_taken_more(const struct snapshot *snapshot, gpuset gpus)
         struct stat status;
         bool was_parked = is_parked(&entry->usage.head.parking) && !snapshot->scope;
         if (entry->is_marked_parked && entry->gpus & gpus &&
-            !gpu_locks_are_marked_parked(snapshot->folder, entry->head.id))
+            !is_marked_parked(snapshot, &entry->head))
             return true;
         if (!(was_parked || entry->head.flags & RECORD_GROWS) || !(entry->gpus & gpus))
             continue;

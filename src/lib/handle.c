@@ -1,6 +1,7 @@
 #include "lib/handle.h"
 
 #include "lease/held.h"
+#include "lease/measure.h"
 #include "lease/monitor.h"
 #include "lib/tell.h"
 #include "os/child.h"
@@ -77,7 +78,7 @@ static void *watch(void *unused)
         int64_t next_ns = NEVER;
         for (struct gpulease *handle = held; handle; handle = handle->next) {
             int64_t now = now_ns(), age_ns = now - lease_grant(handle->lease)->started_ns;
-            lease_touch(handle->lease);
+            lease_keep_record(handle->lease);
             time_limit_follow_changes(&handle->limit, handle->lease);
             int64_t monitor_ns = monitor(handle);
             int64_t due_ns =
@@ -132,6 +133,14 @@ void handle_end(struct gpulease *handle, const struct outcome *outcome)
     lease_end(handle->lease, outcome ? time_limit_outcome(&handle->limit, outcome) : NULL);
     variables_free(&handle->variables);
     free(handle);
+}
+
+int64_t handle_measure_bytes(struct gpulease *handle)
+{
+    pthread_mutex_lock(&mutex);
+    int64_t bytes = lease_measure(handle->lease, 0).bytes;
+    pthread_mutex_unlock(&mutex);
+    return bytes;
 }
 
 bool handle_is_held_by_this_thread(uint64_t id)

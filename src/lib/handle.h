@@ -36,3 +36,7 @@ void handle_disown(struct gpulease *handle);
 void handle_end(struct gpulease *handle, const struct outcome *outcome);
 
 bool handle_is_held_by_this_thread(uint64_t id);
+
+/* What the process has on the lease's GPUs now. It keeps the watching thread off the lease
+ * meanwhile. */
+int64_t handle_measure_bytes(struct gpulease *handle);

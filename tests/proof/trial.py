@@ -266,13 +266,15 @@ def refused(trial: Trial) -> None:
         )
     trial.env["GPULEASE_CONFIG"] = str(trial.root / "settings")
     (trial.root / "settings").write_text("exclude_gpus = 3\n")
-    trial.start_rival("--on=0")
+    unrecorded = trial.start_rival("--on=0")
+    unrecorded.signal(signal.SIGSTOP)
     shutil.rmtree(trial.state_dir)
     trial.start_rival("--on=1")
     trial.gpulease("drain", "4")
     victim = trial.start_victim("--wait=0")
     trial.await_victim(lambda: victim.started or victim.ended)
     assert not victim.started, "the victim started on a GPU that was not free"
+    unrecorded.signal(signal.SIGCONT)
     trial.see_out()
     trial.judge_victim(75)
 
