@@ -28,6 +28,16 @@ static int fail_to_park(uint64_t id, const char *reason, struct gpulease_error *
                 id_text(id).text, reason);
 }
 
+/* If the job has no CUDA process either, nobody else would finish what the keeper has begun. */
+static void advance_for_keeper(int record_fd)
+{
+    struct usage_table table;
+    if (!usage_table_reopen(&table, record_fd))
+        return;
+    parking_advance(&table);
+    usage_table_close(&table);
+}
+
 /* The lease's monitor takes the request back if it fails. */
 static int await_parking(const struct control *control, struct gpulease_error *error)
 {
@@ -46,11 +56,13 @@ static int await_parking(const struct control *control, struct gpulease_error *e
                                                 : "it was resumed meanwhile",
                                 error);
         int64_t watched_ns = parking.watched_ns;
-        if (parking_state_of(parking.phase) == JOB_IS_RUNNING &&
-            now_ns() - MAX(asked_ns, watched_ns) > LONGEST_SILENCE_NS) {
+        if (now_ns() - MAX(asked_ns, watched_ns) <= LONGEST_SILENCE_NS)
+            continue;
+        if (parking_state_of(parking.phase) == JOB_IS_RUNNING) {
             control_clear(fd, CONTROL_PARK);
             return fail_to_park(control->id, "its keeper is stopped or gone", error);
         }
+        advance_for_keeper(fd);
     }
 }
 
