@@ -268,6 +268,7 @@ def refused(trial: Trial) -> None:
     (trial.root / "settings").write_text("exclude_gpus = 3\n")
     unrecorded = trial.start_rival("--on=0")
     unrecorded.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, unrecorded.popen.pid, os.WSTOPPED)
     shutil.rmtree(trial.state_dir)
     trial.start_rival("--on=1")
     trial.gpulease("drain", "4")
