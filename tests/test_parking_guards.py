@@ -121,7 +121,6 @@ def test_a_parked_job_resumes_without_its_keeper_or_wrapper(machine, victim, num
     until(lambda: "kernel1" in script.process.stdout)
 
 
-@pytest.mark.machine("four")
 def test_park_returns_if_the_keeper_and_the_last_cuda_process_die_meanwhile(machine):
     worker(machine, code=f"{TWO_PROCESSES}print('ready'); sys.stdin.read()")
     lease, (on_gpu,) = lease_of(machine), machine.starts()
@@ -133,6 +132,7 @@ def test_park_returns_if_the_keeper_and_the_last_cuda_process_die_meanwhile(mach
     assert parker.wait() == 0 and lease_of(machine)["state"] == "parked"
 
 
+@pytest.mark.machine("four")
 def test_a_job_whose_keeper_is_gone_is_passed_over_as_a_victim(machine):
     orphan = machine.job("--preemptible", "--on", 0)
     orphan.wait_started()

@@ -48,7 +48,7 @@ EXCUSES = {
     "|given to rank .* has failed|enclosing lease .*(has|allows) ",
     "wipes": "enclosing lease .* was deleted|state folder .*No such file|is not a live lease"
     "|no GPU within .* record is missing|cannot be parked: the state folder was deleted",
-    "SIGSTOP": "arrive|not answer|cannot be parked: a process is stopped",
+    "SIGSTOP": "arrive|not answer|stopped answering|cannot be parked: a process is stopped",
     "SIGKILL": "",
 }
 # To a reader that is attached already, a failing driver looks like the loss of every GPU.
