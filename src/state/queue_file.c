@@ -314,6 +314,13 @@ void queue_file_note_outsider(struct queue_file *queue_file, const char *uuid, u
                               int64_t seen_ns)
 {
     struct gpu_notes *notes = claim_notes(queue_file, uuid);
+    /* A lease ends without the lock. If one has since the file was read, the pass may have missed
+     * both its record and the note of its idle context, and taken its process for an outsider. */
+    int64_t dirty_ns = 0;
+    (void)!pread(queue_file->fd, &dirty_ns, sizeof dirty_ns,
+                 (char *)&notes->dirty_ns - (char *)&queue_file->head);
+    if (dirty_ns >= seen_ns && dirty_ns <= now_ns())
+        return;
     notes->seen_ns = seen_ns;
     notes->seen_uid = uid;
     store(queue_file, &notes->seen_ns, sizeof *notes - offsetof(struct gpu_notes, seen_ns));
