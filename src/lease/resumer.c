@@ -4,6 +4,7 @@
 #include "lease/control.h"
 #include "lease/internal.h"
 #include "state/gpu_lock.h"
+#include "state/parking.h"
 
 /* Otherwise the job, being at the front of the queue, would take back what it has just left. */
 static bool is_left_to_waiter(const struct parking *parking, const struct folder *folder)

@@ -4,7 +4,7 @@
  * parent outlasts it, and a file of the driver is common to all state folders. */
 #pragma once
 
-#include "state/parking.h"
+#include "state/folder.h"
 #include "state/record.h"
 
 void gpu_locks_take(const struct folder *folder, const struct record *record);
