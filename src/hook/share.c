@@ -53,12 +53,15 @@ static void *answer_descendants(void *context)
     while (loop_wait(NULL, readable(listener), NEVER) == WAIT_READY) {
         errno = 0;
         auto_close int fd = link_accept(listener);
-        if (fd >= 0)
+        if (fd >= 0) {
+            handle_lock_all();
             link_answer(fd, handle->lease, &handle->variables);
-        else if (errno == EBADF || errno == ENOTSOCK || errno == EINVAL)
+            handle_unlock_all();
+        } else if (errno == EBADF || errno == ENOTSOCK || errno == EINVAL) {
             break;
-        else
+        } else {
             usleep(10000);
+        }
     }
     return NULL;
 }
@@ -75,7 +78,9 @@ static enum finding take(const struct gpulease_request *request, const char *not
     pthread_atfork(NULL, NULL, stop_listening);
     struct gpulease *handle = wait_for_lease(request);
     if (handle) {
+        handle_lock_all();
         lease_annotate(handle->lease, note, RECORD_IS_AUTO);
+        handle_unlock_all();
         python_refresh_environ(&handle->variables);
     }
     if (!handle || listener < 0 || !thread_start(answer_descendants, handle))

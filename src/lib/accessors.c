@@ -1,5 +1,6 @@
 /* The public calls that describe a lease. */
 #include "driver/cuda.h"
+#include "lease/measure.h"
 #include "lib/handle.h"
 
 const char *gpulease_version(void)
@@ -79,6 +80,8 @@ int64_t gpulease_lingering_bytes(struct gpulease *lease)
     if (lease_state(lease->lease) != LEASE_HELD ||
         !cuda_has_started(&(struct machine){0}, NULL, NULL))
         return 0;
-    int64_t bytes = handle_measure_bytes(lease);
+    handle_lock_all();
+    int64_t bytes = lease_measure(lease->lease, 0).bytes;
+    handle_unlock_all();
     return bytes > IDLE_CONTEXT_BYTES ? bytes : 0;
 }

@@ -1,7 +1,6 @@
 #include "lib/handle.h"
 
 #include "lease/held.h"
-#include "lease/measure.h"
 #include "lease/monitor.h"
 #include "lib/tell.h"
 #include "os/child.h"
@@ -135,12 +134,14 @@ void handle_end(struct gpulease *handle, const struct outcome *outcome)
     free(handle);
 }
 
-int64_t handle_measure_bytes(struct gpulease *handle)
+void handle_lock_all(void)
 {
     pthread_mutex_lock(&mutex);
-    int64_t bytes = lease_measure(handle->lease, 0).bytes;
+}
+
+void handle_unlock_all(void)
+{
     pthread_mutex_unlock(&mutex);
-    return bytes;
 }
 
 bool handle_is_held_by_this_thread(uint64_t id)

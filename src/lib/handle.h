@@ -37,6 +37,7 @@ void handle_end(struct gpulease *handle, const struct outcome *outcome);
 
 bool handle_is_held_by_this_thread(uint64_t id);
 
-/* What the process has on the lease's GPUs now. It keeps the watching thread off the lease
- * meanwhile. */
-int64_t handle_measure_bytes(struct gpulease *handle);
+/* Between these, the watching thread keeps off the process's leases. It could otherwise replace
+ * their reading, or their descriptors if it puts a deleted record back. */
+void handle_lock_all(void);
+void handle_unlock_all(void);
