@@ -161,9 +161,12 @@ def sweep_ms(waiters: int, request: str) -> Callable[[Peer], float | None]:
         blocker.wait_started()
         script = f"for i in $(seq {waiters}); do gpulease submit {request} {TRUE}; done"
         began_s = time.monotonic()
-        jobs = machine.execute("sh", "-c", script, timeout_s=PATIENCE_S).stdout.split()
-        blocker.finish()
-        assert machine.run("wait", *jobs, timeout_s=PATIENCE_S).returncode == 0
+        # The rig's own wait would search all of /proc for orphans, many times a second.
+        submitter = machine.spawn("sh", "-c", script)
+        assert submitter.popen.wait(PATIENCE_S) == 0
+        jobs = submitter.stdout.split()
+        blocker.open_gate()
+        assert machine.start("wait", *jobs).popen.wait(PATIENCE_S) == 0
         assert len(jobs) == waiters
         return 1000 * (time.monotonic() - began_s) / waiters
 
