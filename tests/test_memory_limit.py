@@ -1,5 +1,6 @@
 """--vram is a limit for the whole job, and the hook's count gives every lease its memory."""
 
+import fcntl
 import os
 import signal
 
@@ -78,6 +79,26 @@ def test_each_gpu_has_its_own_limit(machine):
 def test_a_nested_job_is_held_to_the_outer_limit_too(machine):
     nested = ["gpulease", "run", "--share", "simjob", "--memory", "5G"]
     assert "out of memory" in machine.run("run", "--vram", "4G", *nested).stderr
+
+
+@pytest.mark.parametrize(
+    ("outermost", "depth", "said"),
+    [("--vram=4G", 8, "out of memory"), ("--vram=4G", 9, "more than 8 nested"), ("--share", 9, "")],
+)
+def test_a_limit_too_far_out_to_enforce_is_refused(machine, outermost, depth, said):
+    nested = ["gpulease", "run", "--share"] * (depth - 1)
+    result = machine.run("run", outermost, *nested, "simjob", "--memory", "5G")
+    assert said in result.stderr and bool(result.returncode) == bool(said)
+
+
+def test_a_process_that_finds_the_usage_table_full_is_refused(machine):
+    script = run(machine, "pause('ready'); allocate(0, 8)", "--vram", "4G")
+    script.wait_for("ready")
+    (record,) = machine.state_dir.glob("v*/held/*")
+    with record.open("r+b") as every_slot:
+        fcntl.lockf(every_slot, fcntl.LOCK_EX)
+        script.finish(125)
+    assert "limit of 2048 processes" in script.process.stderr
 
 
 @pytest.mark.parametrize("how", ["use", "late", "auto"])

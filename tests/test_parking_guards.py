@@ -194,6 +194,34 @@ def test_a_parked_job_resumes_after_the_state_folder_was_deleted(machine):
     script.wait_for("kernel1")
 
 
+@pytest.mark.parametrize(
+    ("code", "keeper_lives", "launcher"),
+    [
+        ("", True, []),
+        ("", True, ["gpulease", "run"]),
+        ("allocate(0, 1)", True, []),
+        ("allocate(0, 1)", False, []),
+    ],
+)
+def test_a_new_process_of_a_parked_job_waits_after_the_state_folder_was_deleted(
+    machine, code, keeper_lives, launcher
+):
+    command = [*launcher, "simjob"]
+    code += f"\npause('ready'); subprocess.run({command}, check=True); print('ran')"
+    script = worker(machine, "--idle", "0.2s", code=code)
+    other = machine.job()
+    other.wait_started()
+    if not keeper_lives:
+        os.kill(lease_of(machine)["pid"], signal.SIGKILL)
+    machine.execute("rm", "-rf", machine.state_dir)
+    until(lambda: len(machine.status()["leases"]) == 1 + keeper_lives)
+    script.resume()
+    until(lambda: machine.status()["queue"] or "ran" in script.process.stdout)
+    assert len(machine.starts()) == 1
+    other.finish()
+    until(lambda: "ran" in script.process.stdout)
+
+
 @pytest.mark.parametrize("keepers_live", [True, False])
 def test_two_parked_jobs_take_turns_after_the_state_folder_was_deleted(machine, keepers_live):
     scripts = []

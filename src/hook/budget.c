@@ -10,6 +10,7 @@
 static struct record lease;
 static struct account accounts[MAX_NESTING];
 static int account_count;
+static uint64_t unreachable_id;
 static const struct folder *state_folder;
 
 #define for_each_account(account, gpu)                                          \
@@ -17,11 +18,10 @@ static const struct folder *state_folder;
          (gpu) != UNKNOWN && (account) < accounts + account_count; (account)++) \
         if ((account)->slots[gpu])
 
-static bool open_account(struct account *account, const struct folder *folder,
-                         const struct record *record)
+/* Returns false if a promise has no slot because the table is full. */
+static bool take_slots(struct account *account, const struct record *record)
 {
-    if (!usage_table_open(&account->table, folder, record->head.id))
-        return false;
+    account->id = record->head.id;
     account->grows = record->head.flags & RECORD_GROWS;
     for (int gpu = 0; gpu < lease.head.gpu_count; gpu++) {
         const struct record_gpu *listed = record_find_gpu(record, lease.gpus[gpu].uuid);
@@ -31,23 +31,52 @@ static bool open_account(struct account *account, const struct folder *folder,
         account->limit_bytes[gpu] =
             terms_promise(&record->head.terms, &(struct gpu){.usable_bytes = listed->usable_bytes});
         account->slots[gpu] = usage_table_take_slot(&account->table, account->places[gpu]);
+        if (!account->slots[gpu] && errno == E2BIG && account->limit_bytes[gpu])
+            return false;
     }
     return true;
 }
 
-void budget_open(const struct folder *folder, const struct record *record)
+/* Replaces the record with that of the lease around it, if there is a live one. */
+static bool read_parent(const struct folder *folder, struct record *record)
+{
+    struct record_file file = {.fd = -1};
+    bool is_live = record->head.parent &&
+                   record_read(folder->held, record->head.parent, record, &file) == RECORD_LIVE;
+    close_fd(&file.fd);
+    return is_live;
+}
+
+int budget_open(const struct folder *folder, const struct record *record,
+                struct gpulease_error *error)
 {
     struct record outer = lease = *record;
     state_folder = folder;
-    while (account_count < MAX_NESTING && open_account(&accounts[account_count], folder, &outer)) {
-        struct record_file file = {.fd = -1};
-        account_count++;
-        bool is_nested = outer.head.parent &&
-                         record_read(folder->held, outer.head.parent, &outer, &file) == RECORD_LIVE;
-        close_fd(&file.fd);
-        if (!is_nested)
+    for (int depth = 0; depth < MAX_DEPTH; depth++) {
+        unreachable_id = outer.head.id;
+        if (depth < MAX_NESTING) {
+            if (!usage_table_open(&accounts[depth].table, folder, outer.head.id))
+                break;
+            if (!take_slots(&accounts[account_count++], &outer))
+                return fail(error, GPULEASE_IMPOSSIBLE,
+                            "the lease %s is at its limit of %d processes that use CUDA",
+                            id_text(outer.head.id).text, MAX_USAGE_SLOTS);
+        } else if (terms_have_promise(&outer.head.terms)) {
+            return fail(error, GPULEASE_IMPOSSIBLE,
+                        "the --vram of %s cannot be enforced through more than %d nested leases",
+                        id_text(outer.head.id).text, MAX_NESTING);
+        }
+        if (outer.head.parent || !(outer.head.flags & RECORD_REPUBLISHED))
+            unreachable_id = outer.head.parent;
+        if (!read_parent(folder, &outer))
             break;
     }
+    return 0;
+}
+
+uint64_t budget_unreachable_lease(void)
+{
+    return unreachable_id;
 }
 
 struct account *budget_outermost(void)

@@ -7,6 +7,7 @@
 
 /* One lease. Arrays count by the places of the GPUs in the innermost. */
 struct account {
+    uint64_t id;
     struct usage_table table;
     int places[MAX_GPUS];          /* in this lease's record */
     int64_t limit_bytes[MAX_GPUS]; /* 0 if there is none */
@@ -14,8 +15,14 @@ struct account {
     struct usage_slot *slots[MAX_GPUS];
 };
 
-/* Enters the process in the lease of this record. */
-void budget_open(const struct folder *folder, const struct record *record);
+/* Enters the process in the lease of this record, and in those around it. Fails if one of their
+ * promises could not be enforced, because a limit of count has been reached. */
+int budget_open(const struct folder *folder, const struct record *record,
+                struct gpulease_error *error);
+
+/* The outermost lease that the process knows itself to be in, if the rest of its job uses a table
+ * that was deleted and so is out of this process's reach. Otherwise 0. */
+uint64_t budget_unreachable_lease(void);
 
 /* As usage_table_mend. */
 void budget_mend(void);

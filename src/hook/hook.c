@@ -79,6 +79,7 @@ static enum finding find_lease(void)
 static void enter_lease(void)
 {
     static struct record record;
+    struct gpulease_error error;
     struct hook_note note;
     const char *at_start = getenv(VISIBLE_VARIABLE);
     auto_free char *asked = at_start ? strdup(at_start) : NULL;
@@ -99,8 +100,10 @@ static void enter_lease(void)
         setenv(VISIBLE_VARIABLE, "", 1);
     if ((finding != FOUND_LEASE && finding != FOUND_LATE_LEASE) || !hook_note_get(&note))
         return;
-    if (is_pinned)
-        budget_open(&folder, &record);
+    if (is_pinned && budget_open(&folder, &record, &error) < 0)
+        end_program(complain_of(&error));
+    parker_await_unreachable(&folder, is_pinned ? budget_unreachable_lease()
+                                                : id_parse(getenv("GPULEASE_ID")));
     const char *wanted = finding == FOUND_LATE_LEASE ? asked : getenv(VISIBLE_VARIABLE);
     bool counts_within = finding == FOUND_LATE_LEASE || visible_is_pending(wanted);
     if (counts_within && (!wanted || late_is_whole_pool(wanted)))

@@ -9,6 +9,7 @@
 #include "lease/parkable.h"
 #include "lease/resumer.h"
 #include "os/child.h"
+#include "state/lease_mark.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -20,14 +21,15 @@
 
 static struct {
     const struct folder *folder;
+    uint64_t id;
     struct usage_table *table;
     struct parking *parking;
     struct usage_slot *slot;
-    int attendance;
+    int attendance, mark_fd;
     bool has_cuda; /* until then it only goes through the stages, and calls nothing */
     bool took_sigint;
     struct sigaction sigint;
-} self = {.attendance = -1};
+} self = {.attendance = -1, .mark_fd = -1};
 
 /* A thread that is blocked in CUDA never gets back to Python, which therefore could not act on
  * Ctrl-C. In a Jupyter kernel SIGINT means only "stop this cell", and must not cost the notebook.
@@ -131,6 +133,7 @@ static void follow_job(void)
     enum parking_state state = parking_state_of(parking_advance(self.table));
     bool is_leaving = state == JOB_IS_LOCKING || state == JOB_IS_SAVING || state == JOB_IS_PARKED;
     note_activity();
+    lease_mark_follow(self.folder, self.id, self.parking, &self.mark_fd);
     if (is_leaving && self.slot->stage == STAGE_RUNNING)
         lock();
     else if (is_leaving && state != JOB_IS_LOCKING && self.slot->stage == STAGE_LOCKED)
@@ -159,6 +162,7 @@ static void *serve(void *unused)
 static void leave_to_parent(void)
 {
     close_fd(&self.attendance);
+    close_fd(&self.mark_fd);
     helper_dismiss_resumer();
 }
 
@@ -168,6 +172,7 @@ void parker_start(const struct folder *folder)
     if (!account)
         return;
     self.folder = folder;
+    self.id = account->id;
     self.table = &account->table;
     self.parking = &account->table.head->parking;
     self.slot = account->slots[0];
@@ -187,4 +192,16 @@ void parker_start(const struct folder *folder)
         budget_flag(USAGE_CANNOT_PARK);
     if (!thread_start(serve, NULL))
         budget_flag(USAGE_CANNOT_PARK);
+}
+
+void parker_await_unreachable(const struct folder *folder, uint64_t id)
+{
+    if (!id || !lease_mark_is_set(folder, id, MARK_SUSPENDED))
+        return;
+    lease_mark_set(folder, id, MARK_WANTED, true);
+    let_sigint_end_process(true);
+    while (lease_mark_is_set(folder, id, MARK_SUSPENDED))
+        usleep(PARKED_PAUSE_NS / 1000);
+    let_sigint_end_process(false);
+    lease_mark_set(folder, id, MARK_WANTED, false);
 }

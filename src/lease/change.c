@@ -124,7 +124,7 @@ static bool count_as_sent(int fd)
 static bool post(const struct control *control, const struct change *change)
 {
     /* By descriptor, since the record may be moving between the folders. */
-    auto_close int fd = reopen_file(control->file.fd);
+    auto_close int fd = reopen_file(control->file.fd, O_RDWR);
     return fd >= 0 && (!change->time_ns || WRITE_FIELD(fd, time_ns, &change->time_ns)) &&
            (!change->has_priority || (WRITE_FIELD(fd, priority, &change->priority) &&
                                       WRITE_FIELD(fd, has_priority, &(uint8_t){true}))) &&

@@ -6,10 +6,11 @@
 #include "lease/resumer.h"
 #include "state/wake_fifo.h"
 
-/* All zero until the lease may be parked. */
+/* Unused until the lease may be parked. */
 struct monitor {
     struct usage_table table;
     struct resumer resumer;
+    int mark_fd;         /* see lease_mark_follow */
     int64_t look_ns;     /* when to look at the queue again */
     int64_t read_ns;     /* when it last read the driver for that */
     int64_t settings_ns; /* when they were last read */

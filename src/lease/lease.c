@@ -259,6 +259,7 @@ int lease_ask(const struct gpulease_request *request, struct lease_options optio
     made->options = options;
     made->owner = getpid();
     made->record_fd = made->events = made->fifo = made->timer = made->mps_fd = -1;
+    made->monitor.mark_fd = -1;
     arrive(made, request->id ? request->id : random_id());
 
     /* Found now, so that it is not searched for under the queue's lock or during a hand-off. */
@@ -394,6 +395,7 @@ void lease_end(struct lease *lease, const struct outcome *outcome)
     if (lease->owner == getpid())
         resumer_stop(&lease->monitor.resumer);
     usage_table_close(&lease->monitor.table);
+    close_fd(&lease->monitor.mark_fd);
     if (lease->owner == getpid() && lease->state != LEASE_ENDED)
         release(lease, outcome, LEASE_ENDED);
     close_fd(&lease->record_fd);

@@ -11,6 +11,7 @@
 #include "lease/wakeups.h"
 #include "policy/explain.h"
 #include "policy/preempt.h"
+#include "state/lease_mark.h"
 
 #define SETTINGS_LAST_NS (5 * SECOND)
 /* Every monitor's look reads every lease, so the more leases there are, the less often each looks.
@@ -239,6 +240,8 @@ struct monitor_report monitor_step(struct lease *lease)
         serve_owner(lease);
     else if (looks && now_ns() >= monitor->look_ns)
         look_at_queue(lease, &report);
+    lease_mark_follow(&lease->node.folder, lease->record.head.id, parking_of(lease),
+                      &monitor->mark_fd);
     bool is_settled =
         state == parking_state_of(parking_advance(&monitor->table)) && state == JOB_IS_RUNNING;
     report.next_ns = looks || usage_is_short(monitor->table.head) || !is_settled || *report.news

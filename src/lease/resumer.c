@@ -3,8 +3,7 @@
 #include "driver/probe.h"
 #include "lease/control.h"
 #include "lease/internal.h"
-#include "state/gpu_lock.h"
-#include "state/parking.h"
+#include "state/lease_mark.h"
 
 /* Otherwise the job, being at the front of the queue, would take back what it has just left. */
 static bool is_left_to_waiter(const struct parking *parking, const struct folder *folder)
@@ -48,7 +47,7 @@ static int ask(struct resumer *resumer, const struct usage_head *usage, const st
 static void mark_parked(const struct resumer *resumer, bool is_parked)
 {
     const struct lease *lease = resumer->lease;
-    gpu_locks_mark_parked(&lease->node.folder, lease->request.resumes, is_parked);
+    lease_mark_set(&lease->node.folder, lease->request.resumes, MARK_PARKED, is_parked);
 }
 
 void resumer_step(struct resumer *resumer, struct usage_table *table, const struct folder *folder,

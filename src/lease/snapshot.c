@@ -6,6 +6,7 @@
 #include "state/drain.h"
 #include "state/gpu_lock.h"
 #include "state/history.h"
+#include "state/lease_mark.h"
 #include "state/wake_fifo.h"
 
 int snapshot_open(struct snapshot *snapshot, struct gpulease_error *error)
@@ -100,9 +101,9 @@ static void sweep(struct snapshot *snapshot, uint64_t id, const struct record *r
 static bool is_marked_parked(const struct snapshot *snapshot, const struct record_head *head)
 {
     return head->flags & RECORD_REPUBLISHED &&
-           (gpu_locks_are_marked_parked(snapshot->folder, head->id) ||
+           (lease_mark_is_set(snapshot->folder, head->id, MARK_PARKED) ||
             (head->parent && (head->parent == snapshot->resumed_id ||
-                              gpu_locks_are_marked_parked(snapshot->folder, head->parent))));
+                              lease_mark_is_set(snapshot->folder, head->parent, MARK_PARKED))));
 }
 
 static int load_held(const char *name, void *context)

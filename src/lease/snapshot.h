@@ -15,7 +15,7 @@ struct held_entry {
     gpuset gpus;
     bool cancelled;
     bool is_parked;             /* it or a lease around it is, and so it holds nothing */
-    bool is_marked_parked;      /* only its resumer says so (gpu_lock.h) */
+    bool is_marked_parked;      /* only its resumer says so (lease_mark.h) */
     struct usage_summary usage; /* only its head, unless the snapshot is read-only */
     int parent;                 /* its place among the entries; -1 if it has none that is live */
 };

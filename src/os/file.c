@@ -31,9 +31,9 @@ int directory_list(int dir, int (*visit)(const char *name, void *context), void 
     return 0;
 }
 
-int reopen_file(int fd)
+int reopen_file(int fd, int flags)
 {
-    return open(word_of("/proc/self/fd/%d", fd).text, O_RDWR | O_CLOEXEC);
+    return open(word_of("/proc/self/fd/%d", fd).text, flags | O_CLOEXEC);
 }
 
 bool write_at(int fd, const void *data, size_t size, off_t offset)

@@ -22,7 +22,7 @@ int directory_list(int dir, int (*visit)(const char *name, void *context), void 
 
 /* Opens an open file again, for reading and writing, wherever it has been moved and even if it has
  * been deleted. The new description shares no lock with the first. Returns -1 with errno. */
-int reopen_file(int fd);
+int reopen_file(int fd, int flags);
 
 /* Writes everything, or fails with errno. */
 bool write_at(int fd, const void *data, size_t size, off_t offset);

@@ -2,9 +2,7 @@
 
 #include "base/hash.h"
 #include "base/units.h"
-
-#define SPAN (INT64_C(1) << 30)                      /* of one GPU's bytes */
-#define FIRST_MARK (((INT64_C(1) << 32) + 1) * SPAN) /* past the last GPU's */
+#include "state/lease_mark.h"
 
 enum {
     ON_FOLDER,
@@ -23,10 +21,10 @@ static void find_anchors(const struct folder *folder, const char *uuid,
                          struct anchor anchors[ANCHOR_COUNT])
 {
     uint64_t hash = hash_text(0, uuid);
-    anchors[ON_FOLDER] = (struct anchor){folder->root, (off_t)((hash >> 32) + 1) * SPAN};
+    anchors[ON_FOLDER] = (struct anchor){folder->root, (off_t)((hash >> 32) + 1) * GPU_LOCK_SPAN};
     anchors[ON_DRIVER] = (struct anchor){folder->driver, anchors[ON_FOLDER].base};
     hash = hash_text(hash, basename(folder->path));
-    anchors[ON_PARENT] = (struct anchor){folder->parent, (off_t)((hash >> 32) + 1) * SPAN};
+    anchors[ON_PARENT] = (struct anchor){folder->parent, (off_t)((hash >> 32) + 1) * GPU_LOCK_SPAN};
 }
 
 /* Failure is ignored: the record protects the lease anyway, and not every file system has these
@@ -37,7 +35,7 @@ static void set_locks(const struct folder *folder, const struct record *record, 
         struct anchor anchors[ANCHOR_COUNT];
         find_anchors(folder, record->gpus[i].uuid, anchors);
         for (int a = 0; a < LENGTH(anchors); a++) {
-            off_t byte = anchors[a].base + (off_t)(record->head.id % SPAN);
+            off_t byte = anchors[a].base + (off_t)(record->head.id % GPU_LOCK_SPAN);
             fcntl(anchors[a].fd, F_OFD_SETLK,
                   &(struct flock){.l_type = type, .l_start = byte, .l_len = 1});
         }
@@ -53,23 +51,6 @@ void gpu_locks_take(const struct folder *folder, const struct record *record)
 void gpu_locks_drop(const struct folder *folder, const struct record *record)
 {
     set_locks(folder, record, F_UNLCK);
-}
-
-static struct flock mark_of(uint64_t id, short type)
-{
-    return (struct flock){.l_type = type, .l_start = FIRST_MARK + (off_t)(id % SPAN), .l_len = 1};
-}
-
-void gpu_locks_mark_parked(const struct folder *folder, uint64_t id, bool is_parked)
-{
-    struct flock mark = mark_of(id, is_parked ? F_RDLCK : F_UNLCK);
-    fcntl(folder_outermost(folder), F_OFD_SETLK, &mark);
-}
-
-bool gpu_locks_are_marked_parked(const struct folder *folder, uint64_t id)
-{
-    struct flock mark = mark_of(id, F_WRLCK);
-    return fcntl(folder_outermost(folder), F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
 }
 
 /* Any one lock on these bytes, which may be none: F_UNLCK. In doubt, they are all locked. */
@@ -98,7 +79,8 @@ static bool has_holder(const struct folder *folder, const struct anchor *anchor,
         if (lock.l_type == F_UNLCK) {
             from = end + 1;
             end = to;
-        } else if (lock.l_len == 1 && gpu_locks_are_marked_parked(folder, (uint64_t)lock.l_start)) {
+        } else if (lock.l_len == 1 &&
+                   lease_mark_is_set(folder, (uint64_t)lock.l_start, MARK_PARKED)) {
             end = lock.l_start - anchor->base;
         } else {
             return true;
@@ -109,7 +91,8 @@ static bool has_holder(const struct folder *folder, const struct anchor *anchor,
 
 static int compare_bytes(const void *a, const void *b)
 {
-    return (int)(*(const uint64_t *)a % SPAN) - (int)(*(const uint64_t *)b % SPAN);
+    return (int)(*(const uint64_t *)a % GPU_LOCK_SPAN) -
+           (int)(*(const uint64_t *)b % GPU_LOCK_SPAN);
 }
 
 /* Whether any byte has a holder but those of the ids, which are in order. */
@@ -118,7 +101,7 @@ static bool has_other_lock(const struct folder *folder, const struct anchor *anc
 {
     off_t from = 0;
     for (int i = 0; i <= count; i++) {
-        off_t to = i < count ? (off_t)(ids[i] % SPAN) : SPAN;
+        off_t to = i < count ? (off_t)(ids[i] % GPU_LOCK_SPAN) : GPU_LOCK_SPAN;
         if (has_holder(folder, anchor, from, to))
             return true;
         from = to + 1;
@@ -130,7 +113,7 @@ static bool has_other_lock(const struct folder *folder, const struct anchor *anc
 static bool is_within_foreign_lease(const struct anchor *anchors)
 {
     uint64_t enclosing = id_parse(getenv("GPULEASE_ID"));
-    off_t byte = (off_t)(enclosing % SPAN);
+    off_t byte = (off_t)(enclosing % GPU_LOCK_SPAN);
     return enclosing && is_locked(&anchors[ON_DRIVER], byte) &&
            !is_locked(&anchors[ON_FOLDER], byte);
 }

@@ -7,15 +7,13 @@
 #include "state/folder.h"
 #include "state/record.h"
 
+#define GPU_LOCK_SPAN (INT64_C(1) << 30) /* of one GPU's bytes */
+#define GPU_LOCKS_END (((INT64_C(1) << 32) + 1) * GPU_LOCK_SPAN)
+
 void gpu_locks_take(const struct folder *folder, const struct record *record);
 void gpu_locks_drop(const struct folder *folder, const struct record *record);
 
-/* Once a parked lease's record is lost, only its resumer knows that it holds nothing. The resumer
- * says so with one more lock, or two such leases on one GPU would wait for each other for ever. */
-void gpu_locks_mark_parked(const struct folder *folder, uint64_t id, bool is_parked);
-bool gpu_locks_are_marked_parked(const struct folder *folder, uint64_t id);
-
-/* Whether a lease other than these, and not marked as parked, has locked the GPU. Sorts `ids`.
- * Locks taken through this same struct folder are not seen. */
+/* Whether a lease other than these, and not marked as parked (lease_mark.h), has locked the GPU.
+ * Sorts `ids`. Locks taken through this same struct folder are not seen. */
 bool gpu_lock_has_other_holder(const struct folder *folder, const char *uuid, uint64_t *ids,
                                int count);

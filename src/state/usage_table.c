@@ -39,7 +39,7 @@ bool usage_table_open(struct usage_table *table, const struct folder *folder, ui
 
 bool usage_table_reopen(struct usage_table *table, int record_fd)
 {
-    return map_table(table, reopen_file(record_fd));
+    return map_table(table, reopen_file(record_fd, O_RDWR));
 }
 
 void usage_table_mend(const struct usage_table *table)
@@ -93,7 +93,7 @@ bool usage_slot_is_attended(int fd, int slot)
 int usage_table_attend(const struct usage_table *table, const struct usage_slot *slot)
 {
     struct flock lock = lock_of((int)(slot - table->slots), LOCK_ATTENDED);
-    auto_close int fd = reopen_file(table->fd);
+    auto_close int fd = reopen_file(table->fd, O_RDWR);
     return fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0 ? take_fd(&fd) : -1;
 }
 
@@ -113,6 +113,7 @@ struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu)
             continue;
         return fcntl(table->fd, F_OFD_SETLK, &live) == 0 ? &table->slots[i] : NULL;
     }
+    errno = E2BIG;
     return NULL;
 }
 

@@ -95,7 +95,8 @@ void usage_table_close(struct usage_table *table);
  * makes it long enough again, since touching the table would otherwise raise SIGBUS. */
 void usage_table_mend(const struct usage_table *table);
 
-/* Returns NULL if the table or the disk is full. The slot is taken until the table is closed. */
+/* Returns NULL if the disk is full, or with E2BIG if the table is. The slot is taken until the
+ * table is closed. */
 struct usage_slot *usage_table_take_slot(struct usage_table *table, int gpu);
 
 int usage_table_count_slots(const struct usage_table *table); /* live or not */
