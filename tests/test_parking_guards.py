@@ -267,6 +267,25 @@ def test_a_child_of_use_that_its_owner_parked_resumes_once_the_parent_is_killed(
     successor.wait_started()
 
 
+def test_a_job_resumes_though_a_lease_inside_it_has_only_a_child_left(machine):
+    parent = "import gpulease, subprocess as s; gpulease.use(); s.Popen(['simjob', '--gate=-'])"
+    code = f"""
+parent = subprocess.Popen([sys.executable, "-c", "{parent}.wait()"])
+pause("ready")
+"""
+    script = worker(machine, code=code)
+    until(machine.starts)
+    (inner,) = [lease for lease in machine.status()["leases"] if lease["parent"]]
+    job = park(machine)
+    os.kill(inner["pid"], signal.SIGKILL)
+    until(lambda: len(machine.status()["leases"]) == 1)
+    assert machine.run("run", "simjob").returncode == 0
+    assert machine.run("resume", job).returncode == 0
+    await_state(machine, "running")
+    assert machine.run("run", "--wait=0", "true").returncode == 75
+    script.finish()
+
+
 def test_a_preemptible_job_that_cannot_be_parked_gets_sigterm(machine):
     script = worker(machine, "--preemptible", "--no-hook")
     assert machine.run("run", "simjob", user=ALICE).returncode == 0

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "hook/helper.h"
+#include "state/gpu_lock.h"
 
 #include <pthread.h>
 
@@ -83,6 +84,17 @@ struct account *budget_outermost(void)
 {
     return account_count && accounts[account_count - 1].slots[0] ? &accounts[account_count - 1]
                                                                  : NULL;
+}
+
+void budget_set_saved(bool is_saved)
+{
+    if (account_count < 2)
+        return;
+    struct record outermost = lease;
+    outermost.head.id = accounts[account_count - 1].id;
+    gpu_locks_take(state_folder, is_saved ? &outermost : &lease);
+    if (is_saved)
+        gpu_locks_drop(state_folder, &lease);
 }
 
 void budget_mend(void)

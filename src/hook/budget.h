@@ -43,5 +43,10 @@ int64_t budget_left(int gpu); /* NEVER if there is no fixed limit */
  */
 struct account *budget_outermost(void);
 
+/* The process has GPU locks in its own lease's name. If that lease is nested and loses its record,
+ * nobody could tell that they are a parked job's, and the job would wait for itself. So while it is
+ * saved, the process has them in the outermost lease's name instead. */
+void budget_set_saved(bool is_saved);
+
 void budget_flag(enum usage_flag flag);
 void budget_note_event(enum usage_event event);

@@ -59,6 +59,7 @@ static bool note_activity(void)
 
 static void reach(enum parking_stage stage)
 {
+    budget_set_saved(stage == STAGE_SAVED);
     self.slot->stage = stage;
     parking_wake(self.parking);
 }
