@@ -69,10 +69,9 @@ static bool screen_hands_over(char *const *argv)
 static char *const *find_image(char *const *argv)
 {
     static const char switches[] =
-        "--,--rm,--detach,--interactive,--tty,--init,--privileged,--publish-all,--quiet,--read-"
-        "only,"
-        "--sig-proxy,--no-healthcheck,--oom-kill-disable,--replace,--rmi,--no-deps,--service-ports,"
-        "--build,--remove-orphans,--no-hosts,--env-host";
+        "--,--rm,--detach,--interactive,--tty,--init,--privileged,--publish-all,--quiet,"
+        "--read-only,--sig-proxy,--no-healthcheck,--oom-kill-disable,--replace,--rmi,--no-deps,"
+        "--service-ports,--build,--remove-orphans,--no-hosts,--env-host";
     for (argv++; *argv && **argv == '-'; argv++) {
         bool has_value_next = (*argv)[1] == '-'
                                   ? !text_lists(switches, *argv) && !strchr(*argv, '=')
@@ -120,8 +119,8 @@ static bool at_hands_over(char *const *argv)
 
 static bool systemd_run_hands_over(char *const *argv)
 {
-    char *const *command = skip_options(argv, "-u,--unit,-p,--property,-E,--setenv,-M,-H,--uid,--"
-                                              "gid,--slice,--description,--working-directory");
+    char *const *command = skip_options(argv, "-u,--unit,-p,--property,-E,--setenv,-M,-H,--uid,"
+                                              "--gid,--slice,--description,--working-directory");
     return *command && !has_option(argv, command, "", "--scope,--wait,--pty,--pipe,-t,-P");
 }
 

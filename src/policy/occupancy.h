@@ -16,8 +16,7 @@ void occupancy_reserve(struct occupancy *occupancy, gpuset gpus);
 /* Where a waiter's user stands. */
 struct standing {
     gpuset held;
-    bool
-        is_held_back; /* an earlier waiter of theirs needs all that the limit for one user allows */
+    bool is_held_back; /* an earlier waiter of theirs needs all that one user may have */
 };
 
 /* Sorts the waiter's pool by obstacle, in its verdict, and returns what has none. */

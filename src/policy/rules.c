@@ -3,16 +3,14 @@
 #include "policy/preempt.h"
 #include "policy/reservation.h"
 
-/* A user's waiters of one tier. They lie together in world->waiters, in the order of their queue.
- */
+/* A user's waiters of one tier. They lie together in world->waiters, in their queue's order. */
 struct user {
     uid_t uid;
     int tier;
     gpuset held, started; /* all that counts against them, and the part of it from this pass */
     int64_t served_ns;
     int next, end;
-    bool
-        is_held_back; /* an earlier waiter of theirs needs all that the limit for one user allows */
+    bool is_held_back; /* an earlier waiter of theirs needs all that one user may have */
 };
 
 struct pass {
