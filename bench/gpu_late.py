@@ -10,6 +10,8 @@ import sys
 import time
 from typing import NamedTuple
 
+from gpu_work import Figures
+
 JOBS = 12
 
 JOB = """
@@ -48,12 +50,11 @@ def run_series(count: int, work_s: float, *options: str) -> Series:
     return Series(wall_s, sum(row[0] for row in rows) / count)
 
 
-def late() -> None:
+def late() -> Figures:
     run_series(1, 0)  # warms the caches
     bare = run_series(1, 0)
     work_s = max(0, 2 * bare.before_cuda_s - bare.wall_s)
     with_late, plain = run_series(JOBS, work_s, "--late"), run_series(JOBS, work_s)
-    job_s = plain.wall_s / JOBS
-    print(f"12 jobs of {job_s:.1f} s, {plain.before_cuda_s / job_s:.0%} of it before CUDA")
-    print(f"with --late: {with_late.wall_s:.1f} s")
-    print(f"without: {plain.wall_s:.1f} s, {plain.wall_s / with_late.wall_s:.2f} x")
+    yield "12 jobs, share before CUDA (%)", 100 * JOBS * plain.before_cuda_s / plain.wall_s
+    yield "12 jobs, plain (s)", plain.wall_s
+    yield "12 jobs, --late (s)", with_late.wall_s

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import json
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from pathlib import Path
+
+from gpu_work import HERE, Figures, compile_cuda
 
 GIB = 16
-ROUNDS = 3
+
+Step = Callable[[], object]
 
 
 class Job:
@@ -31,7 +32,7 @@ class Job:
         assert self.process.wait() == 0
 
 
-def timed_s(*steps: Callable[[], object]) -> float:
+def timed_s(*steps: Step) -> float:
     began = time.perf_counter()
     for step in steps:
         step()
@@ -42,7 +43,15 @@ def gpulease(*words: str) -> Callable[[], bytes]:
     return lambda: subprocess.check_output(["gpulease", *words])
 
 
-def by_nvidia() -> list[tuple[float, float]]:
+def park_twice(name: str, job: Job, park: list[Step], resume: list[Step]) -> Figures:
+    """The first time, the host's memory has yet to be faulted in."""
+    for turn in ("first", "second"):
+        yield f"{name}, {turn} time, out (s)", timed_s(*park)
+        yield f"{name}, {turn} time, back (s)", timed_s(*resume, job.check)
+    job.end()
+
+
+def by_nvidia() -> Figures:
     job, driver = Job(), ctypes.CDLL("libcuda.so.1")
 
     def call(name: str) -> Callable[[], None]:
@@ -53,30 +62,21 @@ def by_nvidia() -> list[tuple[float, float]]:
 
         return checked
 
-    times = [
-        (
-            timed_s(call("Lock"), call("Checkpoint")),
-            timed_s(call("Restore"), call("Unlock"), job.check),
-        )
-        for _ in range(ROUNDS)
-    ]
-    job.end()
-    return times
+    return park_twice(
+        "NVIDIA", job, [call("Lock"), call("Checkpoint")], [call("Restore"), call("Unlock")]
+    )
 
 
-def by_gpulease() -> list[tuple[float, float]]:
+def by_gpulease() -> Figures:
     job = Job("gpulease", "run", "-q")
     name = json.loads(gpulease("status", "--json")())["leases"][0]["id"]
-    times = [
-        (timed_s(gpulease("park", "-q", name)), timed_s(gpulease("resume", "-q", name), job.check))
-        for _ in range(ROUNDS)
-    ]
-    job.end()
-    return times
+    return park_twice(
+        "gpulease", job, [gpulease("park", "-q", name)], [gpulease("resume", "-q", name)]
+    )
 
 
 def waiter_start_s() -> float:
-    """Each time a job that has never been parked, which is the slower case."""
+    """Beside a job that has never been parked, which is the slower case."""
     job = Job("gpulease", "run", "-q", "--preemptible")
     seconds = timed_s(gpulease("run", "-q", "true"))
     job.check()
@@ -84,19 +84,8 @@ def waiter_start_s() -> float:
     return seconds
 
 
-def report(name: str, times: list[tuple[float, float]]) -> float:
-    out_s, back_s = map(statistics.median, zip(*times))
-    rates = " and ".join(f"{GIB * 1.0737 / seconds:.1f}" for seconds in (out_s, back_s))
-    rounds = ", ".join(f"{out:.2f} + {back:.2f}" for out, back in times)
-    print(f"{name}: {out_s:.2f} s out, {back_s:.2f} s back, {rates} GB/s ({rounds})", flush=True)
-    return out_s + back_s
-
-
-def parking() -> None:
-    subprocess.run(
-        ["nvcc", "-arch=native", "-o", "parked", Path(__file__).with_name("parked.cu")], check=True
-    )
-    own_s = report("gpulease", by_gpulease())
-    starts = [waiter_start_s() for _ in range(ROUNDS)]
-    print(f"a waiter starts after {statistics.median(starts):.2f} s (at most {max(starts):.2f})")
-    print(f"{report('NVIDIA', by_nvidia()) / own_s:.1f} x as fast")
+def parking() -> Figures:
+    compile_cuda(HERE / "parked.cu")
+    yield from by_gpulease()
+    yield "until a waiter starts (s)", waiter_start_s()
+    yield from by_nvidia()

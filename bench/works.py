@@ -265,10 +265,10 @@ WORKS = [
     Work("batch", "a list of 1,000 tasks", "s", batch_s),
     Work("handoff", "hand-off, 32 waiters", "ms", hand_off_ms(32), slots=1, rounds=9),
     Work("handoff-1000", "hand-off, 1,000 waiters", "ms", hand_off_ms(1000), slots=1, rounds=3),
-    Work("handoff-10000", "hand-off, 10,000 waiters", "ms", hand_off_ms(10_000), slots=1, rounds=1),
+    Work("handoff-10000", "hand-off, 10,000 waiters", "ms", hand_off_ms(10_000), slots=1, rounds=3),
     *(
-        Work(f"{key}-{n}", f"{n:,} waiters ({key}), for each", "ms", sweep_ms(n, text), 4, r, False)
-        for n, r in [(1500, 3), (10_000, 1)]
+        Work(f"{key}-{n}", f"{n:,} waiters ({key}), for each", "ms", sweep_ms(n, text), 4, 3, False)
+        for n in (1500, 10_000)
         for key, text in SWEEPS.items()
     ),
     Work("cold-1", "a cold run true, 1 GPU", "ms", cold_run_ms(1), rounds=3, has_peers=False),
@@ -279,7 +279,7 @@ WORKS = [
     Work("c", "acquire and release in C", "ms", c_loop_ms, has_peers=False),
     Work("python", "acquire and release in Python", "ms", python_loop_ms, has_peers=False),
     Work("outsider", "start after one's own outside job", "ms", after_outsider_ms, 1, 1, False),
-    Work("status", "status, 16 GPUs and 1,000 waiters", "ms", status_ms, 4, 1, False),
+    Work("status", "status, 16 GPUs and 1,000 waiters", "ms", status_ms, 4, 3, False),
     Work("waiter-cpu", "the front waiter's CPU", "%", waiter_cpu_percent, 1, 1, False),
     Work("waiter-memory", "the front waiter's private memory", "MiB", waiter_mib, 1, 1, False),
 ]
