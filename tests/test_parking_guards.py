@@ -47,6 +47,29 @@ def test_a_job_that_is_in_doubt_runs_on_and_the_reason_is_shown(
     script.finish()
 
 
+@pytest.mark.parametrize("launcher", [[], ["gpulease", "run"]])
+def test_a_process_that_started_cuda_on_a_full_disk_keeps_its_job_from_being_parked(
+    machine, launcher
+):
+    # With no context yet, NVML does not show the process either.
+    start = "cat /dev/zero >$GPULEASE_DIR/fill; exec simjob --no-context --gate=-"
+    code = f"""
+child = subprocess.Popen({[*launcher, "sh", "-c", start]}, stdin=-1, stdout=-1)
+child.stdout.readline()
+os.remove(os.environ["GPULEASE_DIR"] + "/fill")
+park = ["gpulease", "park", os.environ["GPULEASE_ID"]]
+print(subprocess.run(park).returncode)
+child.communicate(b"\\n")
+print(subprocess.run(park).returncode)
+"""
+    mount = 'mkdir $GPULEASE_DIR; mount -t tmpfs -o size=256k none $GPULEASE_DIR; exec "$@"'
+    small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    script = Script(machine, code, *small_disk, "gpulease", "run", "--")
+    assert script.process.wait() == 0
+    assert script.process.stdout.split() == ["125", "0"]
+    assert "could not record itself" in script.process.stderr
+
+
 @pytest.mark.machine("four")
 def test_a_job_on_two_gpus_is_not_parked(machine):
     worker(machine, "-n", 2)

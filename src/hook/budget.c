@@ -11,7 +11,8 @@
 static struct record lease;
 static struct account accounts[MAX_NESTING];
 static int account_count;
-static uint64_t unreachable_id;
+static uint64_t outermost_id;
+static bool is_outermost_republished;
 static const struct folder *state_folder;
 
 #define for_each_account(account, gpu)                                          \
@@ -54,30 +55,28 @@ int budget_open(const struct folder *folder, const struct record *record,
     struct record outer = lease = *record;
     state_folder = folder;
     for (int depth = 0; depth < MAX_DEPTH; depth++) {
-        unreachable_id = outer.head.id;
-        if (depth < MAX_NESTING) {
-            if (!usage_table_open(&accounts[depth].table, folder, outer.head.id))
-                break;
-            if (!take_slots(&accounts[account_count++], &outer))
-                return fail(error, GPULEASE_IMPOSSIBLE,
-                            "the lease %s is at its limit of %d processes that use CUDA",
-                            id_text(outer.head.id).text, MAX_USAGE_SLOTS);
-        } else if (terms_have_promise(&outer.head.terms)) {
+        if (account_count == MAX_NESTING && terms_have_promise(&outer.head.terms))
             return fail(error, GPULEASE_IMPOSSIBLE,
                         "the --vram of %s cannot be enforced through more than %d nested leases",
                         id_text(outer.head.id).text, MAX_NESTING);
-        }
-        if (outer.head.parent || !(outer.head.flags & RECORD_REPUBLISHED))
-            unreachable_id = outer.head.parent;
+        if (account_count < MAX_NESTING &&
+            usage_table_open(&accounts[account_count].table, folder, outer.head.id) &&
+            !take_slots(&accounts[account_count++], &outer))
+            return fail(error, GPULEASE_IMPOSSIBLE,
+                        "the lease %s is at its limit of %d processes that use CUDA",
+                        id_text(outer.head.id).text, MAX_USAGE_SLOTS);
+        outermost_id = outer.head.parent ? outer.head.parent : outer.head.id;
+        is_outermost_republished = outer.head.flags & RECORD_REPUBLISHED;
         if (!read_parent(folder, &outer))
             break;
     }
     return 0;
 }
 
-uint64_t budget_unreachable_lease(void)
+uint64_t budget_untracked_lease(void)
 {
-    return unreachable_id;
+    const struct account *account = budget_outermost();
+    return account && account->id == outermost_id && !is_outermost_republished ? 0 : outermost_id;
 }
 
 struct account *budget_outermost(void)
@@ -88,10 +87,10 @@ struct account *budget_outermost(void)
 
 void budget_set_saved(bool is_saved)
 {
-    if (account_count < 2)
+    if (outermost_id == lease.head.id)
         return;
     struct record outermost = lease;
-    outermost.head.id = accounts[account_count - 1].id;
+    outermost.head.id = outermost_id;
     gpu_locks_take(state_folder, is_saved ? &outermost : &lease);
     if (is_saved)
         gpu_locks_drop(state_folder, &lease);

@@ -20,9 +20,9 @@ struct account {
 int budget_open(const struct folder *folder, const struct record *record,
                 struct gpulease_error *error);
 
-/* The outermost lease that the process knows itself to be in, if the rest of its job uses a table
- * that was deleted and so is out of this process's reach. Otherwise 0. */
-uint64_t budget_unreachable_lease(void);
+/* The outermost lease that the process knows itself to be in, if it has no slot in the table that
+ * the rest of its job uses, because that was deleted or had no room. Otherwise 0. */
+uint64_t budget_untracked_lease(void);
 
 /* As usage_table_mend. */
 void budget_mend(void);

@@ -102,8 +102,8 @@ static void enter_lease(void)
         return;
     if (is_pinned && budget_open(&folder, &record, &error) < 0)
         end_program(complain_of(&error));
-    parker_await_unreachable(&folder, is_pinned ? budget_unreachable_lease()
-                                                : id_parse(getenv("GPULEASE_ID")));
+    parker_enter_untracked(&folder,
+                           is_pinned ? budget_untracked_lease() : id_parse(getenv("GPULEASE_ID")));
     const char *wanted = finding == FOUND_LATE_LEASE ? asked : getenv(VISIBLE_VARIABLE);
     bool counts_within = finding == FOUND_LATE_LEASE || visible_is_pending(wanted);
     if (counts_within && (!wanted || late_is_whole_pool(wanted)))

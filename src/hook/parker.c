@@ -195,14 +195,15 @@ void parker_start(const struct folder *folder)
         budget_flag(USAGE_CANNOT_PARK);
 }
 
-void parker_await_unreachable(const struct folder *folder, uint64_t id)
+void parker_enter_untracked(const struct folder *folder, uint64_t id)
 {
-    if (!id || !lease_mark_is_set(folder, id, MARK_SUSPENDED))
+    if (!id)
         return;
-    lease_mark_set(folder, id, MARK_WANTED, true);
+    lease_mark_set(folder, id, MARK_UNTRACKED, true);
+    if (!lease_mark_is_set(folder, id, MARK_SUSPENDED))
+        return;
     let_sigint_end_process(true);
     while (lease_mark_is_set(folder, id, MARK_SUSPENDED))
         usleep(PARKED_PAUSE_NS / 1000);
     let_sigint_end_process(false);
-    lease_mark_set(folder, id, MARK_WANTED, false);
 }

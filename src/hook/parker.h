@@ -7,6 +7,6 @@
 /* Call it before CUDA has started. If the job is parked, this waits until it has resumed. */
 void parker_start(const struct folder *folder);
 
-/* The same wait for a lease whose usage table the process cannot reach, or for none if `id` is 0.
- * Such a job is not parked again, so the process needs no thread for it. */
-void parker_await_unreachable(const struct folder *folder, uint64_t id);
+/* The same wait for a lease in whose usage table the process has no slot, or for none if `id` is 0.
+ * The process could not follow a parking, so this also prevents one for as long as it lives. */
+void parker_enter_untracked(const struct folder *folder, uint64_t id);

@@ -48,6 +48,14 @@ static void refuse(struct parking *parking, enum parking_obstacle obstacle)
     parking->refused_ns = now_ns();
 }
 
+static bool begin(struct lease *lease, enum park_cause cause, uint64_t waiter)
+{
+    if (lease_mark_suspend(&lease->node.folder, lease->record.head.id, &lease->monitor.mark_fd))
+        return parking_begin(parking_of(lease), cause, waiter);
+    refuse(parking_of(lease), PARKING_UNTRACKED_PROCESS);
+    return false;
+}
+
 /* What other jobs are moving to the host at this moment. */
 static int64_t bytes_on_their_way(const struct snapshot *snapshot)
 {
@@ -117,7 +125,7 @@ static void yield_if_chosen(struct lease *lease, struct monitor_report *report)
         refuse(parking, obstacle);
     else if (!parking->bytes ||
              parkable_has_room(getpid(), parking->bytes + bytes_on_their_way(&snapshot)))
-        parking_begin(parking, self->cause, ((const struct queue_entry *)self->yields_to)->head.id);
+        begin(lease, self->cause, ((const struct queue_entry *)self->yields_to)->head.id);
 }
 
 static void look_at_queue(struct lease *lease, struct monitor_report *report)
@@ -144,7 +152,7 @@ static void serve_owner(struct lease *lease)
         obstacle = check_last(lease);
     probe_stop();
     monitor->count_when_asked = parking->count;
-    monitor->serves_owner = !has_failed && !obstacle && parking_begin(parking, CAUSE_OWNER, 0);
+    monitor->serves_owner = !has_failed && !obstacle && begin(lease, CAUSE_OWNER, 0);
     if (obstacle)
         refuse(parking, obstacle);
     if (!monitor->serves_owner)

@@ -26,16 +26,23 @@ bool lease_mark_is_set(const struct folder *folder, uint64_t id, enum lease_mark
     return fcntl(folder_outermost(folder), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
+bool lease_mark_suspend(const struct folder *folder, uint64_t id, int *fd)
+{
+    /* The job inherits the folder's own descriptor, and would keep the mark after a kill. */
+    if (*fd < 0)
+        *fd = reopen_file(folder_outermost(folder), O_RDONLY);
+    set_through(*fd, id, MARK_SUSPENDED, true);
+    return !lease_mark_is_set(folder, id, MARK_UNTRACKED);
+}
+
 void lease_mark_follow(const struct folder *folder, uint64_t id, struct parking *parking, int *fd)
 {
-    bool is_suspended = parking_state_of(parking->phase) != JOB_IS_RUNNING;
-    /* The job inherits the folder's own descriptor, and would keep the mark after a kill. */
-    if (is_suspended && *fd < 0)
-        *fd = reopen_file(folder_outermost(folder), O_RDONLY);
-    if (*fd >= 0)
-        set_through(*fd, id, MARK_SUSPENDED, is_suspended);
-    if (!is_suspended)
+    if (parking_state_of(parking->phase) != JOB_IS_RUNNING) {
+        if (!lease_mark_suspend(folder, id, fd))
+            parking->is_wanted = true;
+    } else if (*fd >= 0) {
+        /* A forked child may have a copy of the descriptor, so closing it is not enough. */
+        set_through(*fd, id, MARK_SUSPENDED, false);
         close_fd(fd);
-    else if (lease_mark_is_set(folder, id, MARK_WANTED))
-        parking->is_wanted = true;
+    }
 }

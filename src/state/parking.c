@@ -31,6 +31,8 @@ const char *parking_obstacle_text(enum parking_obstacle obstacle)
         [PARKING_RECORD_LOST] = "the state folder was deleted while it ran",
         [PARKING_NO_RESUMER] = "it could not start the helper process that would resume it",
         [PARKING_SHORT_OF_MEMORY] = "it waits for memory in the middle of a CUDA call",
+        [PARKING_UNTRACKED_PROCESS] =
+            "a process could not record itself in the state folder, which may have been full",
     };
     return texts[obstacle < PARKING_OBSTACLE_COUNT ? obstacle : PARKING_REFUSED];
 }

@@ -41,13 +41,14 @@ MACHINE = ("four", f"gpus {storm_work.GPUS}", "linger 5")
 # What a process may fail with, if it met that accident. Any other failure is a fault.
 EXCUSES = {
     "impatient": "no GPU within",
-    "full disks": "No space left on device",
+    "full disks": "No space left on device|cannot be parked: a process could not record itself",
     "hangs": "driver has not answered",
     "lost GPUs": "still work|is failing|simjob: cu|hides every GPU|shows this process no GPU"
     "|answered only one of"
     "|given to rank .* has failed|enclosing lease .*(has|allows) ",
     "wipes": "enclosing lease .* was deleted|state folder .*No such file|is not a live lease"
-    "|no GPU within .* record is missing|cannot be parked: the state folder was deleted",
+    "|no GPU within .* record is missing|cannot be parked: the state folder was deleted"
+    "|cannot be parked: a process could not record itself",
     "SIGSTOP": "arrive|not answer|stopped answering|cannot be parked: a process is stopped",
     "SIGKILL": "",
 }
