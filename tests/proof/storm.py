@@ -1,6 +1,8 @@
 """A storm of leases and accidents. Prints what happened as JSON.
 
-    storm.py BUILD SEED LEASES [LD_PRELOAD]
+    storm.py BUILD SEED LEASES LOG [LD_PRELOAD]
+
+The jobs' log is copied to LOG, where a double booking can be traced.
 
 It must be the init of a PID namespace, with mounts of its own: every process that it can signal is
 then one that it started, and its small disk disappears with it. The seed fixes what is started and
@@ -41,14 +43,14 @@ MACHINE = ("four", f"gpus {storm_work.GPUS}", "linger 5")
 # What a process may fail with, if it met that accident. Any other failure is a fault.
 EXCUSES = {
     "impatient": "no GPU within",
-    "full disks": "No space left on device|cannot be parked: a process could not record itself",
+    "full disks": "No space left on device|cannot be parked: .*(record itself|has not reached)",
     "hangs": "driver has not answered",
     "lost GPUs": "still work|is failing|simjob: cu|hides every GPU|shows this process no GPU"
     "|answered only one of"
     "|given to rank .* has failed|enclosing lease .*(has|allows) ",
     "wipes": "enclosing lease .* was deleted|state folder .*No such file|is not a live lease"
     "|no GPU within .* record is missing|cannot be parked: the state folder was deleted"
-    "|cannot be parked: a process could not record itself",
+    "|cannot be parked: .*(record itself|has not reached)",
     "SIGSTOP": "arrive|not answer|stopped answering|cannot be parked: a process is stopped",
     "SIGKILL": "",
 }
@@ -261,7 +263,7 @@ def send(pid: int, number: int) -> bool:
 
 def main() -> None:
     assert os.getpid() == 1, __doc__
-    build, seed, leases, *preload = sys.argv[1:]
+    build, seed, leases, kept_log, *preload = sys.argv[1:]
     began_s = time.monotonic()
     with Machine(Path(build)) as machine:
         machine.overlap_expected = True
@@ -276,6 +278,7 @@ def main() -> None:
         finally:
             subprocess.run(["umount", "--lazy", storm.disk], check=True)
         starts, log = machine.starts(), machine.log.read_text()
+        Path(kept_log).write_text(log)
         report = {
             "seed": int(seed),
             "seconds": round(time.monotonic() - began_s),
